@@ -1,0 +1,1 @@
+"""The bundled pairs, probes and texts. See README.md."""

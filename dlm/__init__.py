@@ -1,0 +1,31 @@
+"""Steer and audit language models. Each name loads its module on first use, so the import is instant."""
+
+from importlib import import_module
+from typing import Any
+
+_MODULES = {
+    "errors": ["DlmError"],
+    "formats.text": ["Source"],
+    "models.loading": ["Runtime", "load_model"],
+    "runs.extract": ["ExtractSettings", "PairSet", "extract_from_states", "run_extract"],
+    "runs.sweep": ["Variant", "run_sweep"],
+    "runs.vectors": ["VectorFile"],
+    "runs.workbench": ["Workbench"],
+    "steering.direction": ["find_direction"],
+    "steering.extraction": ["extract"],
+    "steering.pairs": ["Pair"],
+    "steering.scale": ["measure_scales"],
+    "steering.sweep": ["Subject", "SweepSettings", "sweep"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dlm' has no attribute {name!r}")
+    return getattr(import_module(f"dlm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from dlm.cli.app import main
+
+main()

@@ -1,0 +1,63 @@
+"""The `dlm` program, and the one place where an error becomes a line of text."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from dlm.cli.extract import extract
+from dlm.cli.sweep import sweep
+from dlm.cli.text import one_line
+from dlm.errors import DlmError, summarise
+
+QUIET_LIBRARIES = {
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_VERBOSITY": "error",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+app = typer.Typer(
+    help="Steer language models, audit the endpoints that serve them, and explain their choices.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (extract, sweep):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"dlm {version('dlm-toolchain')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    debug = os.environ.get("DLM_DEBUG") == "1"
+    if not debug:
+        bars = {} if sys.stderr.isatty() else {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        for name, value in (QUIET_LIBRARIES | bars).items():
+            os.environ.setdefault(name, value)
+    try:
+        app(arguments, prog_name="dlm")
+    except Exception as error:
+        if debug:
+            raise
+        if not isinstance(error, DlmError):
+            error = DlmError(f"{type(error).__name__}: {summarise(error)}", "Set DLM_DEBUG=1 to see where")
+        print(f"error: {one_line(str(error))}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,75 @@
+"""Flags that mean the same in every command."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+
+def finite(value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise typer.BadParameter("give a finite number")
+    return value
+
+
+def _temperature(value: float | None) -> float | None:
+    if value and finite(value) and value < 1e-4:
+        raise typer.BadParameter("give 0 for greedy decoding, or at least 0.0001")
+    return value
+
+
+MODEL_HELP = "A Hub id, with an optional @revision, or a folder."
+
+Model = Annotated[str | None, typer.Option("--model", "-m", metavar="MODEL", help=MODEL_HELP)]
+Trait = Annotated[Literal["tone", "negtone", "formal", "polite"] | None, typer.Option(help="A bundled trait.")]
+Italian = Annotated[bool, typer.Option("--ita", help="Use the Italian pairs and probes.")]
+Layer = Annotated[int | None, typer.Option(metavar="N", help="The output of zero-based block N.")]
+LayerFraction = Annotated[
+    float | None,
+    typer.Option(min=0, max=1, callback=finite, metavar="F", help="The layer at this share of the depth."),
+]
+Prompts = Annotated[Path | None, typer.Option(metavar="FILE", help="One prompt a line, as text or JSON.")]
+MaxTokens = Annotated[int, typer.Option(min=1, metavar="N", help="The longest reply.")]
+Temperature = Annotated[
+    float, typer.Option("--temp", min=0, callback=_temperature, metavar="T", help="Temperature; 0 is greedy.")
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Fixes the run's random draws.")]
+AllowOtherModel = Annotated[
+    bool, typer.Option("--allow-other-model", help="Accept a vector that was made with other weights.")
+]
+
+Backend = Annotated[Literal["torch", "mlx"] | None, typer.Option(help="Default: MLX on Apple silicon, else PyTorch.")]
+Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda, cuda:N or mps; on MLX, cpu or gpu.")]
+Dtype = Annotated[
+    Literal["float32", "bfloat16", "float16"] | None,
+    typer.Option(help="Default: the checkpoint's own where the hardware is fast at it, else float32."),
+]
+Raw = Annotated[bool, typer.Option("--raw", help="Leave out the chat template.")]
+TrustRemoteCode = Annotated[bool, typer.Option("--trust-remote-code", help="Let the checkpoint run its own code.")]
+
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Default: a new file in $DLM_DATA or ./data."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the artifact, in place of the summary.")]
+
+
+def _given(value: Any) -> bool:
+    return value is not None and value is not False and value != []
+
+
+def at_most_one(flags: dict[str, Any]) -> None:
+    if len(used := [name for name, value in flags.items() if _given(value)]) > 1:
+        raise typer.BadParameter(f"{used[0]} and {used[1]} cannot be used together")
+
+
+def exactly_one(flags: dict[str, Any]) -> None:
+    at_most_one(flags)
+    if not any(map(_given, flags.values())):
+        raise typer.BadParameter(f"give {' or '.join(flags)}")
+
+
+def only_with(flag: str, value: Any, dependents: dict[str, Any]) -> None:
+    if not _given(value) and (used := [name for name, value in dependents.items() if _given(value)]):
+        raise typer.BadParameter(f"{used[0]} needs {flag}")

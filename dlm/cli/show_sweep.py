@@ -1,0 +1,79 @@
+"""A sweep in the terminal: the curve, a sample at each strength, and what to ship."""
+
+import math
+
+from rich.table import Table
+from rich.text import Text
+
+from dlm.cli.terminal import notice, number, plain, show, table
+from dlm.formats.vectors import SweepArtifact
+from dlm.steering.boundary import Interval
+from dlm.steering.sweep import Budget, Strength
+
+BAR_CELLS_TO_BOUNDARY = 4
+LIMITS = {
+    "nll": "where perplexity has doubled",
+    "repetition": "where loops set in",
+    "early_stops": "where replies start to end early",
+    "range": "the end of the range; nothing broke before it",
+}
+BASES = {
+    "tone": "the gentlest with most of the gain",
+    "half_budget": "from the budget alone; no gain was measured",
+}
+
+
+def show_sweep(sweep: SweepArtifact) -> None:
+    show(f"{sweep.tag}: layer {sweep.layer}, s = {sweep.scale_clean:.4g}")
+    if not (sweep.budget and sweep.recommended):
+        kappa, alpha = sweep.predicted.kappa, sweep.predicted.alpha
+        show(f"Predicted boundary: α from {alpha[0]:.4g} to {alpha[1]:.4g} (κ from {kappa[0]} to {kappa[1]})")
+        return
+    last = sweep.curve[-1].kappa
+    show(
+        _curve(sweep, sweep.budget),
+        "",
+        f"Boundary τ=2  {_boundary(sweep.kappa_tau2, sweep.kappa_tau2_interval, last)}",
+        f"Boundary τ=3  {_boundary(sweep.kappa_tau3, sweep.kappa_tau3_interval, last)}",
+        f"Budget        {_strength(sweep.budget)}: {LIMITS[sweep.budget.limited_by]}",
+        Text(f"Recommended   {_strength(sweep.recommended)}: {BASES[sweep.recommended.basis]}", "bold"),
+    )
+
+
+def warn_of_sweep(sweep: SweepArtifact) -> None:
+    if sweep.quantised:
+        notice("These weights are quantised; the published range of κ is for unquantised ones.")
+    if sweep.thinking:
+        notice("The model spent these tokens thinking, so the curve describes its thoughts and not its answers.")
+    if sweep.recommended and not sweep.recommended.holds_on_long_replies:
+        notice("Long replies broke down at every strength tried. Read some before you ship this vector.")
+
+
+def _curve(sweep: SweepArtifact, budget: Budget) -> Table:
+    rows = table(["κ", "α", "NLL", "rise", "loops", "tone"], "sample")
+    for point in sweep.curve:
+        cells = round((point.nll - sweep.curve[0].nll) / math.log(2) * BAR_CELLS_TO_BOUNDARY)
+        bar = ("█" * min(cells, 2 * BAR_CELLS_TO_BOUNDARY)).ljust(2 * BAR_CELLS_TO_BOUNDARY, "·")
+        rows.add_row(
+            number(point.kappa, ".3f"),
+            number(point.alpha, ".4g"),
+            number(point.nll),
+            Text(bar, "green" if point.kappa <= budget.kappa else "red"),
+            number(point.repetition, ".0%"),
+            number(point.tone),
+            plain(" ".join(point.sample.split())),
+        )
+    return rows
+
+
+def _boundary(kappa: float | None, interval: Interval | None, last: float) -> str:
+    if kappa is None:
+        return f"beyond κ = {last:g}"
+    if interval is None:
+        return f"κ = {kappa:.3g}"
+    low, high = (f"beyond {last:g}" if end is None else f"{end:.3g}" for end in interval)
+    return f"κ = {kappa:.3g} (95% interval over prompts: {low} to {high})"
+
+
+def _strength(strength: Strength) -> str:
+    return f"κ = {strength.kappa:.3g}, α = {strength.alpha:.4g}"

@@ -1,0 +1,44 @@
+"""A vector in the terminal: whether its pairs agree."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dlm.cli.terminal import notice, number, plain, show, table
+from dlm.formats.vectors import VectorArtifact
+from dlm.steering.pairs import Pair
+
+DISSENTERS_SHOWN = 10
+LARGE_LENGTH_GAP = 5
+
+
+def show_vector(vector: VectorArtifact, pairs: Sequence[Pair] = ()) -> None:
+    layers = table(["layer", "scale s", "explained variance", "mean cosine", "pairs that agree"])
+    for found in vector.directions:
+        layers.add_row(
+            number(found.layer, "d"),
+            number(found.scale_clean, ".4g"),
+            number(found.explained_variance),
+            number(float(np.mean(found.agreement))),
+            f"{sum(cosine > 0 for cosine in found.agreement)} of {vector.n_pairs}",
+        )
+    show(f"{vector.tag}: {vector.n_pairs} pairs, width {len(vector.directions[0].direction)}", layers)
+    _show_dissenters(np.mean([found.agreement for found in vector.directions], axis=0).tolist(), pairs)
+    if vector.unstable_layers:
+        notice(f"Left out, since their sign is unstable: layers {', '.join(map(str, vector.unstable_layers))}.")
+    if abs(gap := vector.length_gap or 0) >= LARGE_LENGTH_GAP:
+        side = "longer" if gap > 0 else "shorter"
+        notice(f"Chosen replies are {abs(gap):.0f} tokens {side} on average, so the vector may steer length too.")
+
+
+def _show_dissenters(agreement: list[float], pairs: Sequence[Pair]) -> None:
+    against = sorted((cosine, index) for index, cosine in enumerate(agreement) if cosine < 0)
+    if not against:
+        show("No pair pulls the other way.")
+        return
+    rows = table(["cosine", "pair"], "chosen" if pairs else None)
+    for cosine, index in against[:DISSENTERS_SHOWN]:
+        cells = [pairs[index].source.rpartition(", ")[2], pairs[index].chosen] if pairs else [f"row {index}"]
+        rows.add_row(number(cosine), *map(plain, cells))
+    more = "; `agreement` in the file lists them all" if len(against) > DISSENTERS_SHOWN else ""
+    show("", f"Pulling the other way: {len(against)} of {len(agreement)}{more}", rows)

@@ -1,0 +1,22 @@
+"""The one error that users see."""
+
+
+class DlmError(Exception):
+    """Something the user can put right: what went wrong, and what to do about it."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}."
+
+    def at(self, place: str) -> "DlmError":
+        return type(self)(f"{place}: {self.cause}", self.remedy)
+
+
+def summarise(error: BaseException) -> str:
+    """A library's error, cut to fit in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(". ") if lines else type(error).__name__

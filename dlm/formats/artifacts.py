@@ -1,0 +1,76 @@
+"""What every artifact has in common: its header, and how it is written and read."""
+
+import hashlib
+import platform
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+from typing import Any, TypeVar
+
+import orjson
+
+from dlm.errors import DlmError
+from dlm.formats.text import Source, located
+from dlm.models.protocol import Identity
+from dlm.values import Value
+
+FORMAT_VERSION = 1
+LIBRARIES = ("numpy", "torch", "transformers", "sentence-transformers", "mlx", "mlx-lm")
+
+
+class Provenance(Value):
+    dlm: str
+    libraries: dict[str, str]
+    model: Identity | None
+    settings: dict[str, Any]
+    inputs: dict[str, str]
+    """The SHA-256 of each input."""
+
+    @classmethod
+    def of(cls, model: Identity | None, settings: Mapping[str, Any], inputs: Iterable[Source] = ()) -> "Provenance":
+        installed = {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
+        return cls(
+            dlm=metadata.version("dlm-toolchain"),
+            libraries={"python": platform.python_version(), **installed},
+            model=model,
+            settings=dict(settings),
+            inputs={source.name: hashlib.sha256(source.data).hexdigest() for source in inputs},
+        )
+
+
+class Artifact(Value):
+    kind: str
+    version: int = FORMAT_VERSION
+    tag: str
+    provenance: Provenance
+
+    def to_json(self) -> bytes:
+        options = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+        return orjson.dumps(self.model_dump(), option=options)
+
+
+Kind = TypeVar("Kind", bound=Artifact)
+
+
+def parse_artifact(source: Source, *accepted: type[Kind]) -> Kind:
+    schemas = {schema.model_fields["kind"].default: schema for schema in accepted}
+    wanted = f"Give a {' or '.join(schemas)} file that dlm wrote"
+    fields = parse_json(source, wanted)
+    kind = fields.get("kind") if isinstance(fields, dict) else None
+    if not isinstance(kind, str):
+        raise DlmError(f"{source.name} is not a dlm artifact", wanted)
+    if isinstance(fields.get("version"), int) and fields["version"] > FORMAT_VERSION:
+        raise DlmError(f"{source.name} was written by a newer dlm (format {fields['version']})", "Upgrade dlm")
+    if kind not in schemas:
+        raise DlmError(f"{source.name} is an artifact of the kind `{kind}`", wanted)
+    with located(source.name):
+        return schemas[kind].model_validate(fields)
+
+
+def parse_json(source: Source, remedy: str) -> Any:
+    text = source.text
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        cut = "end of data" in error.msg or "zero-length" in error.msg
+        problem = "is cut short" if cut else f"is not one JSON document (line {error.lineno})"
+        raise DlmError(f"{source.name} {problem}", remedy) from error

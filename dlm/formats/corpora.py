@@ -1,0 +1,39 @@
+"""The texts that ship with dlm."""
+
+from importlib.resources import files
+
+from dlm.errors import DlmError
+from dlm.formats.pairs import parse_pairs
+from dlm.formats.text import Source
+from dlm.models.tokenizer import Prompt
+from dlm.steering.pairs import Pair
+
+TRAITS = ("tone", "negtone", "formal", "polite")
+
+
+def trait_source(trait: str, italian: bool = False) -> Source:
+    if trait not in TRAITS:
+        raise DlmError(f"there is no bundled trait `{trait}`", f"Choose from {', '.join(TRAITS)}")
+    return _bundled(f"{_language(italian)}/{trait}.jsonl")
+
+
+def trait_pairs(trait: str, italian: bool = False) -> list[Pair]:
+    return parse_pairs(trait_source(trait, italian))
+
+
+def probes(chat: bool, italian: bool = False, alt: bool = False) -> dict[str, Prompt]:
+    """Neutral requests for a chat model, or openings for a base model to continue."""
+    source = _bundled(f"{_language(italian)}/{'probes_alt' if alt else 'probes'}.jsonl")
+    return {place: probe["request" if chat else "opening"] for place, probe in source.records()}
+
+
+def scale_texts() -> list[str]:
+    return [line for _, line in _bundled("scale.txt").lines()]
+
+
+def _language(italian: bool) -> str:
+    return "it" if italian else "en"
+
+
+def _bundled(name: str) -> Source:
+    return Source(name, files("dlm.corpora").joinpath(name).read_bytes())

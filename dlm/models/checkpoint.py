@@ -1,0 +1,145 @@
+"""Finding a model's files, and what they say before any weight is loaded."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dlm.errors import DlmError, summarise
+
+TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.tiktoken", "*.jinja"]
+WEIGHT_FILES = ["model*.safetensors", "[0-9]_*/model.safetensors"]
+OTHER_RUNTIMES = ["onnx/*", "openvino/*", "original/*", "coreml/*", "runs/*"]
+FINGERPRINT_BYTES_PER_TENSOR = 1024
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    id: str
+    folder: Path
+    revision: str | None
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """One of the checkpoint's JSON files, or nothing if it has none of that name."""
+        path = self.folder / name
+        try:
+            return dict(json.loads(path.read_bytes())) if path.exists() else {}
+        except (ValueError, TypeError) as error:
+            raise DlmError(f"{path} is not a JSON object", "Download or save the model again") from error
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return self.settings("config.json")
+
+    @property
+    def weight_files(self) -> list[Path]:
+        shards = self.settings("model.safetensors.index.json").get("weight_map", {}).values()
+        return [self.folder / name for name in sorted(set(shards)) or ["model.safetensors"]]
+
+    @property
+    def stored_dtype(self) -> str:
+        return str(self.config.get("dtype") or self.config.get("torch_dtype") or "float32")
+
+    @property
+    def quantised(self) -> bool:
+        return bool(self.config.get("quantization_config") or self.config.get("quantization"))
+
+    def bytes_in(self, dtype: str) -> int:
+        stored = sum(path.stat().st_size for path in self.weight_files)
+        return stored if self.quantised else stored * item_size(dtype) // item_size(self.stored_dtype)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of every tensor's name, shape and middle bytes: the same wherever the files lie."""
+        samples: dict[str, bytes] = {}
+        for path in self.weight_files:
+            try:
+                samples |= _tensor_samples(path)
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                raise DlmError(f"{path} is damaged or cut short", "Download or save the model again") from error
+        return hashlib.sha256(b"".join(name.encode() + samples[name] for name in sorted(samples))).hexdigest()
+
+    def lacks(self, weights: bool) -> str | None:
+        if weights and not all(path.exists() for path in self.weight_files):
+            return "safetensors weights"
+        if weights and not self.config:
+            return "config.json"
+        if not any(any(self.folder.glob(name)) for name in ("tokenizer.*", "vocab.*", "*.model", "*.tiktoken")):
+            return "tokenizer"
+        return None
+
+
+def item_size(dtype: str) -> int:
+    return 4 if dtype == "float32" else 2
+
+
+def find_checkpoint(name: str, *, weights: bool = True, code: bool = False) -> Checkpoint:
+    """A folder, or a Hub id with an optional `@revision`. A complete cached copy needs no network."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        checkpoint = Checkpoint(name, folder, None)
+    elif folder.exists() or name.startswith((".", "/", "~")) or not name:
+        raise DlmError(f"{name} is not a model folder", "Give a folder with config.json and weights, or a Hub id")
+    else:
+        checkpoint = _from_hub(name, weights, code)
+    if missing := checkpoint.lacks(weights):
+        raise DlmError(
+            f"{name} has no {missing}",
+            "Use a checkpoint with config.json, a tokenizer and model.safetensors, as save_pretrained writes",
+        )
+    return checkpoint
+
+
+def _from_hub(name: str, weights: bool, code: bool) -> Checkpoint:
+    from huggingface_hub import errors, snapshot_download
+
+    repository, _, revision = name.partition("@")
+
+    def snapshot(cached: bool) -> Checkpoint:
+        folder = snapshot_download(
+            repository,
+            revision=revision or None,
+            allow_patterns=TOKENIZER_FILES + WEIGHT_FILES * weights + ["*.py"] * code,
+            ignore_patterns=OTHER_RUNTIMES,
+            local_files_only=cached,
+        )
+        return Checkpoint(repository, Path(folder), Path(folder).name)
+
+    with suppress(OSError, ValueError):
+        if not code and not (checkpoint := snapshot(cached=True)).lacks(weights):
+            return checkpoint
+    try:
+        return snapshot(cached=False)
+    except errors.GatedRepoError as error:
+        raise DlmError(
+            f"{repository} is gated",
+            f"Accept its terms at huggingface.co/{repository}, then run `hf auth login`",
+        ) from error
+    except Exception as error:  # The Hub's client lets its HTTP library's errors through.
+        raise DlmError(
+            f"{name} is not a folder, and could not be fetched from the Hub ({summarise(error)})",
+            "Check the name and the connection; a private model needs `hf auth login`",
+        ) from error
+
+
+def _tensor_samples(path: Path) -> dict[str, bytes]:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        data_start = 8 + int.from_bytes(file.read(8), "little")
+        if data_start > size:
+            raise ValueError("the header runs past the end")
+        header = json.loads(file.read(data_start - 8))
+        header.pop("__metadata__", None)
+        samples = {}
+        for name, tensor in header.items():
+            begin, end = tensor["data_offsets"]
+            if data_start + end > size:
+                raise ValueError("a tensor runs past the end")
+            middle = (begin + end) // 2
+            file.seek(data_start + middle)
+            sample = file.read(min(FINGERPRINT_BYTES_PER_TENSOR, end - middle))
+            samples[name] = repr(tensor["shape"]).encode() + sample
+        return samples

@@ -1,0 +1,34 @@
+"""Choosing a dtype and a batch size for the hardware at hand."""
+
+from dataclasses import dataclass
+
+from dlm.models.checkpoint import Checkpoint
+from dlm.models.protocol import Capacity
+
+CPU_BATCH_BYTES = 704 * 2**20
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str
+    memory: int
+    fast_dtypes: frozenset[str]
+    """The 16-bit types that it multiplies natively. Emulated, they are many times slower than float32."""
+
+    def dtype_for(self, checkpoint: Checkpoint) -> str:
+        """The checkpoint's own dtype where that is fast. Narrowing a float32 model would change its output."""
+        if checkpoint.stored_dtype in self.fast_dtypes:
+            return checkpoint.stored_dtype
+        return "float32" if self.holds(checkpoint, "float32") else "bfloat16"
+
+    def holds(self, checkpoint: Checkpoint, dtype: str) -> bool:
+        return checkpoint.bytes_in(dtype) < 0.7 * self.memory
+
+    def capacity(self, weight_bytes: int) -> Capacity:
+        # Total memory, not free memory: batch size moves 16-bit results, and equal runs must stay equal.
+        spare = max(self.memory - weight_bytes, 0)
+        if self.device == "cpu":
+            # A CPU is at full speed with a hundred rows or so; more would only cost memory.
+            batch_bytes = min(spare // 3, max(weight_bytes, CPU_BATCH_BYTES))
+            return Capacity(batch_bytes, pass_tokens=1024, head_logits=3 * 2**20, reduced_logits=2**19)
+        return Capacity(spare // 3, pass_tokens=8192, head_logits=2**25, reduced_logits=2**25)

@@ -1,0 +1,114 @@
+"""From a model's name to a proved `Model`."""
+
+import importlib.util
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from dlm.errors import DlmError, summarise
+from dlm.models.checkpoint import Checkpoint, find_checkpoint, item_size
+from dlm.models.proof import proved
+from dlm.models.protocol import Identity, Model, Shape
+from dlm.models.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How to run a model. What is left out is chosen for the hardware."""
+
+    backend: str | None = None
+    device: str | None = None
+    dtype: str | None = None
+    raw: bool = False
+    trust_remote_code: bool = False
+
+
+def load_model(name: str, runtime: Runtime | None = None) -> Model:
+    runtime = runtime or Runtime()
+    backend_name = runtime.backend or _default_backend(runtime.device)
+    if backend_name == "mlx" and not importlib.util.find_spec("mlx_lm"):
+        raise DlmError("the MLX back end is not installed", "Run `pip install '.[mlx]'` in dlm's checkout")
+    checkpoint = find_checkpoint(name, code=runtime.trust_remote_code)
+    fingerprint = checkpoint.fingerprint
+    if backend_name == "mlx":
+        from dlm.models.mlx_backend import MlxBackend as Chosen
+    else:
+        from dlm.models.torch_backend import TorchBackend as Chosen  # type: ignore[assignment]
+
+    hardware = Chosen.hardware(runtime.device)
+    dtype = runtime.dtype or hardware.dtype_for(checkpoint)
+    with loading(name):
+        tokenizer = load_tokenizer(checkpoint, runtime)
+        shape = _shape(checkpoint, dtype, runtime)
+        backend = Chosen(checkpoint, hardware, dtype, runtime.trust_remote_code)
+    identity = Identity(
+        id=checkpoint.id,
+        revision=checkpoint.revision,
+        fingerprint=fingerprint,
+        model_type=checkpoint.config.get("model_type", "unknown"),
+        quantised=checkpoint.quantised,
+        backend=backend_name,
+        device=hardware.device,
+        dtype=dtype,
+    )
+    return proved(Model(backend, tokenizer, identity, shape))
+
+
+def load_tokenizer(checkpoint: Checkpoint, runtime: Runtime) -> Tokenizer:
+    from transformers import AutoTokenizer
+
+    inner = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=runtime.trust_remote_code)
+    stop_ids = {inner.eos_token_id}
+    for settings in (checkpoint.config, checkpoint.settings("generation_config.json")):
+        declared = settings.get("eos_token_id")
+        stop_ids.update(declared if isinstance(declared, list) else [declared])
+    return Tokenizer(inner, frozenset(stop_ids - {None}), chat=bool(inner.chat_template) and not runtime.raw)
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Turn whatever a framework raises for a checkpoint into one error."""
+    from transformers.utils import logging
+
+    # Downloads keep their bars; reading weights from disk is too quick to need one.
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    except DlmError:
+        raise
+    except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise DlmError(
+                f"{name} needs to run code of its own", "Read that code, then pass --trust-remote-code"
+            ) from error
+        raise DlmError(
+            f"{name} could not be loaded ({summarise(error)})",
+            "Check that it is a complete checkpoint of a supported kind, and that it fits in memory",
+        ) from error
+    finally:
+        logging.set_tqdm_hook(hook)
+
+
+def _default_backend(device: str | None) -> str:
+    apple_silicon = sys.platform == "darwin" and platform.machine() == "arm64"
+    return "mlx" if apple_silicon and device in (None, "gpu") else "torch"
+
+
+def _shape(checkpoint: Checkpoint, dtype: str, runtime: Runtime) -> Shape:
+    from transformers import AutoConfig
+
+    whole = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=runtime.trust_remote_code)
+    if whole.is_encoder_decoder:
+        raise DlmError(f"{checkpoint.id} is an encoder-decoder ({whole.model_type})", "Use a decoder-only model")
+    config = whole.get_text_config()
+
+    def setting(name: str, default: Any) -> Any:
+        return getattr(config, name, None) or default
+
+    layers, width, heads = config.num_hidden_layers, config.hidden_size, setting("num_attention_heads", 1)
+    cached_width = setting("num_key_value_heads", heads) * setting("head_dim", width // heads)
+    cache_bytes = 2 * layers * cached_width * item_size(dtype)
+    return Shape(layers, width, config.vocab_size, setting("max_position_embeddings", None), cache_bytes)

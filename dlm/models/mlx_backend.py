@@ -1,0 +1,122 @@
+"""The MLX back end, on mlx-lm's own model classes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+import psutil
+from mlx.utils import tree_map
+from mlx_lm.models.cache import make_prompt_cache
+from mlx_lm.utils import load_model
+from numpy.typing import NDArray
+
+from dlm.errors import DlmError
+from dlm.models.blocks import HookedBackend
+from dlm.models.checkpoint import Checkpoint
+from dlm.models.hardware import Hardware
+from dlm.models.protocol import Array
+from dlm.values import Ints
+
+
+class MlxOps:
+    def array(self, values: NDArray[Any]) -> Array:
+        return mx.array(values.astype(np.float32 if values.dtype.kind == "f" else np.int32))
+
+    def numpy(self, array: Array) -> NDArray[Any]:
+        floating = mx.issubdtype(array.dtype, mx.floating)
+        array = array.astype(mx.float32 if floating else mx.int64)
+        try:
+            mx.eval(array)
+        except RuntimeError as error:
+            if "malloc" in str(error) or "Insufficient Memory" in str(error):
+                raise MemoryError from error
+            raise
+        return np.array(array)
+
+    def add(self, hidden: Array, shift: Array) -> Array:
+        return (hidden + shift).astype(hidden.dtype)
+
+    def stack(self, arrays: Sequence[Array]) -> Array:
+        return mx.stack(list(arrays))
+
+    def softmax(self, logits: Array) -> Array:
+        return mx.softmax(logits, axis=-1)
+
+    def log_softmax(self, logits: Array) -> Array:
+        return logits - mx.logsumexp(logits, axis=-1, keepdims=True)
+
+    def argmax(self, scores: Array) -> Array:
+        return mx.argmax(scores, axis=-1)
+
+    def top_ids(self, scores: Array, count: int) -> Array:
+        best = mx.argpartition(-scores, max(count - 1, 0), axis=-1)[..., :count]
+        return self.take(best, mx.argsort(-self.take(scores, best), axis=-1))
+
+    def take(self, scores: Array, ids: Array) -> Array:
+        return mx.take_along_axis(scores, ids, axis=-1)
+
+    def gumbel(self, seed: int, size: int) -> Array:
+        return mx.random.gumbel((size,), key=mx.random.key(seed))
+
+
+class MlxCache:
+    def __init__(self, module: Any, length: int) -> None:
+        self.inner = make_prompt_cache(module)
+        self._rows: dict[int, int] = {}
+        for layer in self.inner:
+            layer.step = length  # Reserve the whole length at once, and no more.
+
+    def reorder(self, layers: range, parents: Ints) -> None:
+        rows_before, self._rows[layers.start] = self._rows.get(layers.start), len(parents)
+        if rows_before is None or np.array_equal(parents, np.arange(rows_before)):
+            return
+        rows = mx.array(parents)
+        for layer in self.inner[layers.start : layers.stop]:
+            layer.state = tree_map(lambda part: part[rows] if isinstance(part, mx.array) else part, layer.state)
+
+
+class MlxBackend(HookedBackend):
+    def __init__(self, checkpoint: Checkpoint, hardware: Hardware, dtype: str, trust_remote_code: bool) -> None:
+        super().__init__()
+        mx.set_default_device(getattr(mx, hardware.device))
+        self.module, _ = load_model(checkpoint.folder, lazy=True, trust_remote_code=trust_remote_code)
+        self._dtype = getattr(mx, dtype)
+        if dtype != checkpoint.stored_dtype:
+            self.module.set_dtype(self._dtype)
+        mx.eval(self.module.parameters())
+        self.ops = MlxOps()
+        self.capacity = hardware.capacity(checkpoint.bytes_in(dtype))
+        for layer, block in enumerate(self.module.layers):
+            route_through(self, layer, block)
+
+    @staticmethod
+    def hardware(device: str | None) -> Hardware:
+        has_gpu = mx.is_available(mx.gpu)
+        name = device or ("gpu" if has_gpu else "cpu")
+        if name != "cpu" and not (name == "gpu" and has_gpu):
+            raise DlmError(f"MLX cannot use the device {name}", "Leave --device out, or pass --backend torch")
+        memory = psutil.virtual_memory().total
+        if name == "gpu":
+            # macOS lends the GPU about two thirds of the memory.
+            return Hardware(name, memory * 2 // 3, frozenset({"float16", "bfloat16"}))
+        return Hardware(name, memory, frozenset())
+
+    def new_cache(self, rows: int, length: int) -> MlxCache:
+        return MlxCache(self.module, length)
+
+    def call_model(self, tokens: Ints, cache: MlxCache | None) -> Array:
+        return self.module(self.ops.array(tokens), cache=cache and cache.inner).astype(mx.float32)
+
+    def logits(self, hidden: Array) -> Array:
+        return super().logits(hidden.astype(self._dtype))
+
+
+def route_through(backend: HookedBackend, layer: int, block: Any) -> None:
+    """Hook by subclass: `model.layers` is often a copy, and `__call__` set on an instance is ignored."""
+    original = type(block)
+
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return backend.around(layer, lambda: original.__call__(self, *args, **kwargs))
+
+    block.__class__ = type(original.__name__, (original,), {"__call__": call})

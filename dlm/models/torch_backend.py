@@ -1,0 +1,156 @@
+"""The PyTorch back end, on transformers' own model classes."""
+
+import inspect
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import psutil
+import torch
+from numpy.typing import NDArray
+from transformers import AutoModelForCausalLM
+
+from dlm.errors import DlmError, summarise
+from dlm.models.blocks import HookedBackend
+from dlm.models.checkpoint import Checkpoint
+from dlm.models.hardware import Hardware
+from dlm.models.torch_cache import TorchCache
+from dlm.models.torch_packing import packed_if_possible
+from dlm.values import Ints
+
+
+class TorchOps:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def array(self, values: NDArray[Any]) -> torch.Tensor:
+        return torch.tensor(values, device=self._device, dtype=torch.float32 if values.dtype.kind == "f" else None)
+
+    def numpy(self, array: torch.Tensor) -> NDArray[Any]:
+        return (array.float() if array.is_floating_point() else array).numpy(force=True)
+
+    def add(self, hidden: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
+        return (hidden + shift.to(hidden.device)).to(hidden.dtype)
+
+    def stack(self, arrays: Sequence[torch.Tensor]) -> torch.Tensor:
+        return torch.stack(list(arrays))
+
+    def softmax(self, logits: torch.Tensor) -> torch.Tensor:
+        return logits.softmax(-1)
+
+    def log_softmax(self, logits: torch.Tensor) -> torch.Tensor:
+        return logits.log_softmax(-1)
+
+    def argmax(self, scores: torch.Tensor) -> torch.Tensor:
+        # On a CPU, NumPy's is vectorised and PyTorch's is not.
+        return torch.from_numpy(scores.numpy().argmax(-1)) if scores.is_cpu else scores.argmax(-1)
+
+    def top_ids(self, scores: torch.Tensor, count: int) -> torch.Tensor:
+        return scores.topk(count).indices
+
+    def take(self, scores: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+        return scores.gather(-1, ids)
+
+    def gumbel(self, seed: int, size: int) -> torch.Tensor:
+        generator = torch.Generator(self._device).manual_seed(seed)
+        return torch.rand(size, generator=generator, device=self._device).log_().neg_().log_().neg_()
+
+
+class TorchBackend(HookedBackend):
+    def __init__(self, checkpoint: Checkpoint, hardware: Hardware, dtype: str, trust_remote_code: bool) -> None:
+        super().__init__()
+        load = partial(load_module, AutoModelForCausalLM, checkpoint, hardware.device, dtype, trust_remote_code)
+        self.module = packed_if_possible(load)
+        self.ops = TorchOps(self.module.device)
+        self.capacity = hardware.capacity(checkpoint.bytes_in(dtype))
+        self._dtype = getattr(torch, dtype)
+        parameters = inspect.signature(self.module.forward).parameters
+        self._cache_argument = next((n for n in ("cache", "cache_params") if n in parameters), "past_key_values")
+        for layer, block in enumerate(find_blocks(self.module)):
+            block.forward = partial(self._call_block, layer, block.forward)
+
+    @staticmethod
+    def hardware(device: str | None) -> Hardware:
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        name = device or (accelerator.type if accelerator else "cpu")
+        try:
+            kind = torch.zeros(1, device=name).device.type
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise DlmError(
+                f"PyTorch cannot use the device {name} ({summarise(error)})",
+                "Choose --device cpu, cuda or mps",
+            ) from error
+        if kind == "cuda":
+            card = torch.cuda.get_device_properties(name)
+            fast = {"float16", "bfloat16"} if card.major >= 8 else {"float16"}
+            return Hardware(name, card.total_memory, frozenset(fast))
+        if kind == "mps":
+            return Hardware(name, torch.mps.recommended_max_memory(), frozenset({"float16", "bfloat16"}))
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        return Hardware(name, psutil.virtual_memory().total, frozenset({"bfloat16"} if native else ()))
+
+    def new_cache(self, rows: int, length: int) -> TorchCache:
+        return TorchCache(self.module.config, rows, length)
+
+    def call_model(self, tokens: Ints, cache: TorchCache | None) -> torch.Tensor:
+        cached = {} if cache is None else {self._cache_argument: cache.inner}
+        with torch.inference_mode(), _memory_errors():
+            logits: torch.Tensor = self.module(self.ops.array(tokens), use_cache=bool(cached), **cached).logits
+            return logits.float()
+
+    def logits(self, hidden: torch.Tensor) -> Any:
+        return super().logits(hidden.to(self._dtype))
+
+    def _call_block(self, layer: int, forward: Any, *args: Any, **kwargs: Any) -> Any:
+        def call() -> Any:
+            return forward(*map(_for_any_rows, args), **{name: _for_any_rows(v) for name, v in kwargs.items()})
+
+        return self.around(layer, call)
+
+
+def load_module(auto_class: Any, checkpoint: Checkpoint, device: str, dtype: str, trust_remote_code: bool) -> Any:
+    if device == "cpu":
+        # Weights loaded on other threads sit in heaps that packing cannot reuse, which doubles their memory.
+        os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
+    module, report = auto_class.from_pretrained(
+        checkpoint.folder,
+        dtype=getattr(torch, dtype),
+        device_map=None if device == "cpu" else device,
+        use_safetensors=True,
+        trust_remote_code=trust_remote_code,
+        output_loading_info=True,
+    )
+    # transformers fills a missing tensor with random numbers, and only warns.
+    if missing := sorted(report["missing_keys"]):
+        raise DlmError(
+            f"{checkpoint.id} lacks {len(missing)} of the tensors of a {type(module).__name__}, such as {missing[0]}",
+            "Use a complete checkpoint of that kind",
+        )
+    return module.eval().requires_grad_(False)
+
+
+def find_blocks(module: Any) -> torch.nn.ModuleList:
+    """The text decoder's blocks. A multimodal wrapper holds a vision tower's list as well."""
+    depth = module.config.get_text_config().num_hidden_layers
+    for root in (module.get_decoder(), module):
+        for child in root.modules():
+            if isinstance(child, torch.nn.ModuleList) and len(child) == depth:
+                return child
+    raise DlmError(f"the {module.config.model_type} architecture has no list of blocks", "Use another model")
+
+
+def _for_any_rows(argument: Any) -> Any:
+    """Rows share one attention mask, so its first row broadcasts to however many a fork leaves."""
+    return argument[:1] if isinstance(argument, torch.Tensor) and argument.ndim == 4 else argument
+
+
+@contextmanager
+def _memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if any(phrase in str(error) for phrase in ("out of memory", "can't allocate memory")):
+            raise MemoryError from error
+        raise

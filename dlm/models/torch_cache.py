@@ -1,0 +1,51 @@
+"""A transformers cache that grows and reorders in place."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from transformers.cache_utils import DynamicCache, DynamicLayer
+
+from dlm.values import Ints
+
+
+class _ReservedLayer(DynamicLayer):  # type: ignore[misc]
+    """Full attention's keys and values in memory reserved once. The stock layer copies them at every token."""
+
+    def __init__(self, rows: int, length: int) -> None:
+        super().__init__()
+        self._rows, self._length, self._filled = rows, length, 0
+        self._stores: list[torch.Tensor] = []
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not self._stores:
+            self.lazy_initialization(keys, values)
+            self._stores = [x.new_empty(self._rows, x.shape[1], self._length, x.shape[3]) for x in (keys, values)]
+        start, self._filled = self._filled, self._filled + keys.shape[2]
+        for store, new in zip(self._stores, (keys, values), strict=True):
+            store[: len(new), :, start : self._filled] = new
+        self.keys, self.values = (store[: len(keys), :, : self._filled] for store in self._stores)
+        return self.keys, self.values
+
+    def copy_rows(self, sources: torch.Tensor, targets: torch.Tensor) -> None:
+        for store in self._stores:
+            filled = store[:, :, : self._filled]
+            filled.index_copy_(0, targets.to(store.device), filled.index_select(0, sources.to(store.device)))
+
+
+class TorchCache:
+    def __init__(self, config: Any, rows: int, length: int) -> None:
+        self.inner = DynamicCache(config=config)
+        self.inner.layers = [
+            _ReservedLayer(rows, length) if type(layer) is DynamicLayer else layer for layer in self.inner.layers
+        ]
+
+    @torch.inference_mode()
+    def reorder(self, layers: range, parents: Ints) -> None:
+        moved = np.flatnonzero(parents != np.arange(len(parents)))
+        sources, targets = torch.from_numpy(parents[moved]), torch.from_numpy(moved)
+        for layer in self.inner.layers[layers.start : layers.stop]:
+            if not isinstance(layer, _ReservedLayer):
+                layer.reorder_cache(torch.from_numpy(parents))
+            elif len(moved):
+                layer.copy_rows(sources, targets)

@@ -1,0 +1,62 @@
+"""A loaded model, with the measurements and judges that several jobs on it can share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+
+from dlm.errors import DlmError
+from dlm.formats.corpora import scale_texts
+from dlm.models.checkpoint import Checkpoint, find_checkpoint
+from dlm.models.judges import Classifier, SentenceEncoder, is_classifier
+from dlm.models.protocol import Model
+from dlm.steering.judge import Examples, Judge, axis_judge, telling_label
+from dlm.steering.scale import Scale, measure_scales
+
+DEFAULT_JUDGE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+@dataclass
+class Workbench:
+    model: Model
+    _scales: dict[int, Scale] = field(default_factory=dict)
+
+    def scales(self, layers: Sequence[int]) -> dict[int, Scale]:
+        for layer in layers:
+            self.model.require_layer(layer)
+        if missing := [layer for layer in layers if layer not in self._scales]:
+            self._scales |= measure_scales(self.model, scale_texts(), missing)
+        return {layer: self._scales[layer] for layer in layers}
+
+    def layer_at(self, fraction: float | None) -> int:
+        """The layer at that share of the depth; half by default."""
+        depth = self.model.shape.layers
+        return min(int(depth * (0.5 if fraction is None else fraction) + 1e-9), depth - 1)
+
+
+def make_judge(name: str, examples: Examples | None) -> tuple[str | None, Judge | None]:
+    """The judge `NAME` or `NAME:LABEL` under its full name, or nothing where there can be none."""
+    if name.lower() == "none" or (name == DEFAULT_JUDGE and examples is None):
+        return None, None
+    model, _, label = name.rpartition(":") if ":" in name[2:] else (name, "", "")
+    checkpoint = find_checkpoint(model)
+    if is_classifier(checkpoint):
+        return _classifier_judge(checkpoint, label, examples)
+    if examples is None:
+        return None, None
+    # The encoder loads when first asked, by which time the sweep has given back its cache.
+    fitted = cache(lambda: axis_judge(_encoder(checkpoint), examples))
+    return name, lambda texts: fitted()(texts)
+
+
+def _classifier_judge(checkpoint: Checkpoint, label: str, examples: Examples | None) -> tuple[str, Judge]:
+    classify = _classifier(checkpoint)
+    label = label or telling_label(classify, classify.labels, examples)
+    known = [each.casefold() for each in classify.labels]
+    if label.casefold() not in known:
+        raise DlmError(f"{checkpoint.id} has no label `{label}`", f"Choose from {', '.join(classify.labels)}")
+    column = known.index(label.casefold())
+    return f"{checkpoint.id}:{classify.labels[column]}", lambda texts: classify(texts)[:, column]
+
+
+_encoder = lru_cache(maxsize=1)(SentenceEncoder)
+_classifier = lru_cache(maxsize=1)(Classifier)

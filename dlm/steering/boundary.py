@@ -1,0 +1,46 @@
+"""Where a curve first crosses a line, and how sure that is."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dlm.values import Floats
+
+RESAMPLES = 2000
+
+Interval = tuple[float | None, float | None]
+"""A 95% interval. An end that lies beyond the range that was swept is None."""
+
+
+def first_crossing(kappas: ArrayLike, excess: ArrayLike) -> Floats:
+    """The first upward crossing of zero along the last axis, interpolated; infinity where there is none."""
+    kappas, excess = np.asarray(kappas, float), np.asarray(excess, float)
+    above = excess > 0
+    after = above.argmax(axis=-1)
+    before = np.maximum(after - 1, 0)
+    low, high = (np.take_along_axis(excess, index[..., None], -1)[..., 0] for index in (before, after))
+    share = -low / np.where(high > low, high - low, 1)
+    return np.where(above.any(axis=-1), kappas[before] + share * (kappas[after] - kappas[before]), np.inf)
+
+
+def nll_boundary(kappas: ArrayLike, nll: Floats, tau: float) -> Floats:
+    """Where NLL first rises by `ln τ` over its first value, which is that at strength 0."""
+    return first_crossing(kappas, nll - nll[..., :1] - math.log(tau))
+
+
+def resampled_means(sums: Floats, counts: Floats) -> Floats:
+    """From `[strengths, prompts]` totals, `[resamples, strengths]` means over prompts drawn with replacement."""
+    prompts = sums.shape[1]
+    weights = np.random.default_rng(0).multinomial(prompts, np.full(prompts, 1 / prompts), RESAMPLES)
+    return np.asarray((weights @ sums.T) / (weights @ counts.T))
+
+
+def interval(resamples: Floats) -> Interval:
+    low, high = np.quantile(resamples, [0.025, 0.975], method="inverted_cdf")
+    return within_range(low), within_range(high)
+
+
+def within_range(kappa: Any) -> float | None:
+    return float(kappa) if np.isfinite(kappa) else None

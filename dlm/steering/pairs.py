@@ -1,0 +1,63 @@
+"""Preference pairs, and the one kind that dlm will not turn into a vector."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import field_validator
+
+from dlm.errors import DlmError
+from dlm.values import Value
+
+# `policy: safety`, `policy = [tone, safety]`, `Policy_Safety`, `safety-policy`; not `policy: tone, topic: safety`.
+_SAFETY_POLICY = re.compile(r"polic(y|ies)([\W_]*|[\"'\s]*[:=][^:=;]{0,200}?(?<![a-z]))safety|safety[\s_-]*policy")
+
+
+class Pair(Value):
+    """Two replies to one prompt. The vector points from `rejected` to `chosen`."""
+
+    chosen: str
+    rejected: str
+    prompt: str | list[dict[str, str]] = ""
+    tags: Any = None
+    source: str = ""
+    """Where the pair came from, for messages."""
+
+    @field_validator("chosen", "rejected")
+    @classmethod
+    def _has_text(cls, reply: str) -> str:
+        if not reply.strip():
+            raise ValueError("is empty")
+        return reply
+
+    @field_validator("tags")
+    @classmethod
+    def _is_not_safety(cls, tags: Any) -> Any:
+        refuse_safety(tags)
+        return tags
+
+
+def refuse_safety(tags: Any) -> None:
+    if _marks_safety(tags):
+        raise DlmError(
+            "tagged `policy: safety`, and a negative strength would undo the behaviour that it describes",
+            "Remove safety data from the input; no flag overrides this",
+        )
+
+
+def _marks_safety(tags: Any) -> bool:
+    if isinstance(tags, Mapping):
+        if any(re.search("polic(y|ies)", _plain(key)) and "safety" in _plain(v) for key, v in tags.items()):
+            return True
+        # Values are read in the order of their keys too, for {"key": "policy", "value": "safety"}.
+        return any(map(_marks_safety, tags)) or _marks_safety([tags[key] for key in sorted(tags, key=_plain)])
+    if isinstance(tags, list | tuple | set):
+        words = " ; ".join(tag for tag in tags if isinstance(tag, str))
+        return _marks_safety(words) or any(_marks_safety(tag) for tag in tags if not isinstance(tag, str))
+    return bool(_SAFETY_POLICY.search(_plain(tags)))
+
+
+def _plain(value: Any) -> str:
+    text = unicodedata.normalize("NFKC", str(value)).casefold()
+    return text if text.isascii() else "".join(c for c in text if unicodedata.category(c) != "Cf")

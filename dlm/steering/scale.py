@@ -1,0 +1,49 @@
+"""The size of a layer's clean activations, which makes strengths comparable between models."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dlm.errors import DlmError
+from dlm.models.protocol import Model
+from dlm.models.reading import read_states
+from dlm.models.tokenizer import Passage
+from dlm.values import Floats, Value
+
+# Sinks are tens to hundreds of times the median norm; ordinary tokens stay within about twice.
+SINK_NORM_RATIO = 5
+
+
+class Scale(Value):
+    sigma_med: float
+    scale_clean: float
+    full_norm: float
+    scale_with_sinks: float
+
+    def is_sink(self, states: Floats) -> Floats:
+        return np.asarray(np.linalg.norm(states, axis=-1) > SINK_NORM_RATIO * self.full_norm)
+
+
+def measure_scales(model: Model, texts: Sequence[str], layers: Sequence[int]) -> dict[int, Scale]:
+    passages = [Passage(model.tokenizer.encode_text(text)[: model.shape.context]) for text in texts]
+    by_passage = [states for _, states in sorted(read_states(model, passages, layers), key=lambda item: item[0])]
+    is_first = np.concatenate([np.arange(len(passage.ids)) == 0 for passage in passages])
+    return {
+        layer: _scale_of(np.concatenate([states[index] for states in by_passage]), is_first)
+        for index, layer in enumerate(layers)
+    }
+
+
+def _scale_of(states: Floats, is_first: Floats) -> Scale:
+    states = states.astype(np.float64)
+    norms = np.linalg.norm(states, axis=1)
+    clean = ~is_first.astype(bool) & (norms <= SINK_NORM_RATIO * np.median(norms))
+    sigma, root_width = np.median(states[clean].std(axis=0)), np.sqrt(states.shape[1])
+    if not sigma > 0:
+        raise DlmError("the model's activations do not vary with the text", "Check its weights")
+    return Scale(
+        sigma_med=sigma,
+        scale_clean=sigma * root_width,
+        full_norm=norms[clean].mean(),
+        scale_with_sinks=np.median(states.std(axis=0)) * root_width,
+    )

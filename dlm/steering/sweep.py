@@ -1,0 +1,204 @@
+"""How hard a direction can be pushed."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat
+
+from dlm.errors import DlmError
+from dlm.models.decoding import Decoding
+from dlm.models.protocol import Model
+from dlm.models.tokenizer import Prompt
+from dlm.steering.boundary import Interval, interval, nll_boundary, within_range
+from dlm.steering.judge import Judge
+from dlm.steering.limits import boundary, climb, first_limit, refine, resampled_nll
+from dlm.steering.orders import Search, run_alone
+from dlm.steering.recommendation import Basis, checked_at_length, gentlest
+from dlm.steering.scale import Scale
+from dlm.steering.trials import Trials
+from dlm.values import Floats, Progress, UnitVector, Value, silent
+
+# The range in which Cappello (2026) found the boundary of 11 checkpoints.
+PUBLISHED_KAPPAS = (0.2, 1.2)
+THINKING_MARKS = ("<think>", "[THINK]", "<|channel|>analysis", "<|channel>thought")
+
+
+class SweepSettings(Value):
+    fine: bool = False
+    kappas: tuple[NonNegativeFloat, ...] | None = None
+    predict: bool = False
+    max_tokens: int = Field(default=32, ge=1)
+    temperature: float = Field(default=0.7, ge=0)
+    seed: int = Field(default=0, ge=0)
+
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(self.max_tokens, self.temperature, self.seed, clean_nll=True)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is swept."""
+
+    direction: Floats
+    layer: int
+    scale: Scale
+    judge: Judge | None = None
+    negative: bool = False
+    """The direction points away from the trait, so a fall in the judge's score is the gain."""
+
+
+class Strength(Value):
+    alpha: float
+    kappa: float
+
+
+class Point(Strength):
+    nll: float
+    nll_interval: Interval
+    tone: float | None
+    repetition: float
+    early_stops: float
+    replies: int
+    sample: str
+
+
+class Budget(Strength):
+    limited_by: Literal["nll", "repetition", "early_stops", "range"]
+
+
+class Recommended(Strength):
+    basis: Basis
+    holds_on_long_replies: bool
+
+
+class Prediction(Value):
+    kappa: tuple[float, float]
+    alpha: tuple[float, float]
+
+
+class Sweep(Scale):
+    d: int
+    layer: int
+    predicted: Prediction
+    kappa_tau2: float | None = None
+    kappa_tau2_interval: Interval | None = None
+    kappa_tau3: float | None = None
+    kappa_tau3_interval: Interval | None = None
+    budget: Budget | None = None
+    recommended: Recommended | None = None
+    thinking: bool = False
+    negative: bool = False
+    curve: list[Point] = []
+    direction: UnitVector
+
+
+def sweep(
+    model: Model,
+    subject: Subject,
+    prompts: Mapping[str, Prompt],
+    settings: SweepSettings,
+    progress: Progress = silent,
+) -> Sweep:
+    """Sweep one direction over prompts, each of which is under a name for messages."""
+    return run_alone(model, sweep_search(model, subject, prompts, settings), progress)
+
+
+def sweep_search(
+    model: Model, subject: Subject, prompts: Mapping[str, Prompt], settings: SweepSettings
+) -> Search[Sweep]:
+    s = subject.scale.scale_clean
+    predicted = Sweep(
+        **dict(subject.scale),
+        d=model.shape.width,
+        layer=subject.layer,
+        direction=subject.direction,
+        negative=subject.negative,
+        predicted=Prediction(kappa=PUBLISHED_KAPPAS, alpha=(PUBLISHED_KAPPAS[0] * s, PUBLISHED_KAPPAS[1] * s)),
+    )
+    if settings.predict:
+        return predicted
+
+    encoded = encode_prompts(model, prompts, settings.max_tokens)
+    trials = Trials(encoded, subject.layer, s * subject.direction, settings.decoding)
+    yield from (climb(trials) if settings.kappas is None else trials.run(dict.fromkeys([0.0, *settings.kappas], 1)))
+    if settings.fine:
+        yield from refine(trials)
+
+    budget = _budget(trials, s)
+    tones = None if subject.judge is None else judged(model, trials, subject.judge)
+    gains = -tones if tones is not None and subject.negative else tones
+    wished, basis = gentlest(trials.kappas, gains, budget.kappa)
+    kappa, holds = yield from checked_at_length(trials, wished, model.shape.context)
+    return predicted.model_copy(
+        update={
+            **_boundaries(trials),
+            "budget": budget,
+            "recommended": Recommended(alpha=kappa * s, kappa=kappa, basis=basis, holds_on_long_replies=holds),
+            "thinking": _thinks(model, trials),
+            "curve": _curve(model, trials, tones, s),
+        }
+    )
+
+
+def encode_prompts(model: Model, prompts: Mapping[str, Prompt], max_tokens: int) -> tuple[tuple[int, ...], ...]:
+    if not prompts:
+        raise DlmError("there are no prompts", "Give at least one")
+    encoded = tuple(tuple(model.tokenizer.encode_prompt(prompt)) for prompt in prompts.values())
+    for place, ids in zip(prompts, encoded, strict=True):
+        model.require_room(len(ids) + max_tokens, f"{place}: the prompt with its {max_tokens}-token reply")
+    return encoded
+
+
+def judged(model: Model, trials: Trials, judge: Judge) -> Floats:
+    """`[strengths, prompts]` scores, averaged over draws."""
+    texts = [[model.tokenizer.decode(reply.tokens) for reply in trial.replies] for trial in trials.by_kappa.values()]
+    distinct = list(dict.fromkeys(text for group in texts for text in group))
+    score = dict(zip(distinct, judge(distinct), strict=True))
+    return np.array([np.reshape([score[text] for text in group], (-1, len(trials.prompts))).mean(0) for group in texts])
+
+
+def _budget(trials: Trials, s: float) -> Budget:
+    limit, kappa = first_limit(trials)
+    if math.isinf(kappa):
+        limit, kappa = "range", trials.kappas[-1]
+    return Budget.model_validate({"alpha": kappa * s, "kappa": kappa, "limited_by": limit})
+
+
+def _boundaries(trials: Trials) -> dict[str, float | Interval | None]:
+    resamples = resampled_nll(trials)
+    found: dict[str, float | Interval | None] = {}
+    for tau in (2, 3):
+        found[f"kappa_tau{tau}"] = within_range(boundary(trials, tau))
+        if len(trials.prompts) > 1:
+            found[f"kappa_tau{tau}_interval"] = interval(nll_boundary(trials.kappas, resamples, tau))
+    return found
+
+
+def _curve(model: Model, trials: Trials, tones: Floats | None, s: float) -> list[Point]:
+    resamples = resampled_nll(trials)
+    return [
+        Point(
+            alpha=kappa * s,
+            kappa=kappa,
+            nll=trial.nll,
+            nll_interval=interval(resamples[:, index]),
+            tone=None if tones is None else tones[index].mean(),
+            repetition=trial.repetition,
+            early_stops=trial.early_stops,
+            replies=len(trial.replies),
+            sample=model.tokenizer.decode(trial.replies[0].tokens),
+        )
+        for index, (kappa, trial) in enumerate(trials.by_kappa.items())
+    ]
+
+
+def _thinks(model: Model, trials: Trials) -> bool:
+    openings = [
+        model.tokenizer.decode([*prompt[-4:], *reply.tokens])
+        for prompt, reply in zip(trials.prompts, trials.by_kappa[0].draws[0], strict=True)
+    ]
+    return any(mark in opening for opening in openings for mark in THINKING_MARKS)

@@ -1,0 +1,80 @@
+"""Replies written at a set of strengths, and what they show."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dlm.models.decoding import Decoding, Reply
+from dlm.steering.orders import Order, Search
+from dlm.values import Floats
+
+REPEATED_RUN = 3
+
+
+@dataclass
+class Trial:
+    """The replies at one strength: for each draw, one reply to every prompt."""
+
+    max_tokens: int
+    draws: list[list[Reply]] = field(default_factory=list)
+
+    @property
+    def replies(self) -> list[Reply]:
+        return [reply for draw in self.draws for reply in draw]
+
+    @property
+    def nll_by_prompt(self) -> Floats:
+        return np.asarray(np.sum([[sum(reply.clean_nll) for reply in draw] for draw in self.draws], axis=0))
+
+    @property
+    def tokens_by_prompt(self) -> Floats:
+        return np.asarray(np.sum([[len(reply.tokens) for reply in draw] for draw in self.draws], axis=0), float)
+
+    @property
+    def nll(self) -> float:
+        return float(self.nll_by_prompt.sum() / self.tokens_by_prompt.sum())
+
+    @property
+    def repetition(self) -> float:
+        """The share of a reply's runs of three tokens that it had already used."""
+        return float(np.mean([_repeated_share(reply.tokens) for reply in self.replies]))
+
+    @property
+    def early_stops(self) -> float:
+        """The share of replies that ended within a quarter of their allowance."""
+        return float(np.mean([r.stopped and len(r.tokens) <= max(self.max_tokens // 4, 1) for r in self.replies]))
+
+
+@dataclass
+class Trials:
+    """Trials of one vector by strength, in multiples of `unit`. Each is run once, and extended on demand."""
+
+    prompts: tuple[tuple[int, ...], ...]
+    layer: int
+    unit: Floats
+    decoding: Decoding
+    by_kappa: dict[float, Trial] = field(default_factory=dict)
+
+    @property
+    def kappas(self) -> list[float]:
+        return list(self.by_kappa)
+
+    def column(self, measure: str) -> Floats:
+        return np.array([getattr(trial, measure) for trial in self.by_kappa.values()])
+
+    def run(self, draws_by_kappa: Mapping[float, int]) -> Search[None]:
+        """Bring each strength up to that many draws."""
+        trials = {kappa: Trial(self.decoding.max_tokens) for kappa in draws_by_kappa} | self.by_kappa
+        missing = [
+            (kappa, draw) for kappa, draws in draws_by_kappa.items() for draw in range(len(trials[kappa].draws), draws)
+        ]
+        orders = [Order(self.prompts, draw, self.decoding, self.layer, kappa * self.unit) for kappa, draw in missing]
+        for (kappa, _), replies in zip(missing, (yield orders), strict=True):
+            trials[kappa].draws.append(replies)
+        self.by_kappa = dict(sorted(trials.items()))
+
+
+def _repeated_share(tokens: Sequence[int]) -> float:
+    runs = [tuple(tokens[start : start + REPEATED_RUN]) for start in range(len(tokens) - REPEATED_RUN + 1)]
+    return 1 - len(set(runs)) / len(runs) if runs else 0.0

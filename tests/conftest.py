@@ -1,0 +1,88 @@
+import json
+from dataclasses import dataclass
+from functools import cache
+
+import pytest
+import tiny
+
+import dlm
+from dlm.cli.app import main
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The folder of a tiny checkpoint, saved once for each set of arguments."""
+
+    @cache
+    def saved(family="llama", **options):
+        return str(tiny.save(tmp_path_factory.mktemp("models") / family, family, **options))
+
+    return saved
+
+
+@pytest.fixture(scope="session")
+def model(checkpoint):
+    return dlm.load_model(checkpoint())
+
+
+@pytest.fixture(scope="session")
+def smol():
+    return dlm.Workbench(dlm.load_model(SMOL, dlm.Runtime(backend="torch", dtype="float32")))
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return dlm.Workbench(dlm.load_model("openai-community/gpt2", dlm.Runtime(backend="torch")))
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code in (0, 3, 4), self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs `dlm` in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DLM_DATA", raising=False)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as end:
+            main([str(argument) for argument in arguments])
+        return Outcome(end.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def refused(cli, tmp_path):
+    """Runs `dlm`, asserts that it fails with one line and writes nothing, and returns the line."""
+
+    def run(*arguments):
+        before = set(tmp_path.rglob("*"))
+        outcome = cli(*arguments)
+        assert (outcome.code, outcome.out, outcome.err.count("\n")) == (1, "", 1), outcome
+        assert "DLM_DEBUG" not in outcome.err
+        assert set(tmp_path.rglob("*")) == before
+        return outcome.err
+
+    return run
+
+
+@pytest.fixture
+def jsonl(tmp_path):
+    def write(records, name="pairs.jsonl"):
+        (tmp_path / name).write_text("".join(json.dumps(record) + "\n" for record in records))
+        return tmp_path / name
+
+    return write

@@ -1,0 +1,72 @@
+"""Tiny random checkpoints of real architectures, with a byte-level tokenizer."""
+
+import json
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+COMMON = {
+    "vocab_size": 258,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "initializer_range": 0.15,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+    "pad_token_id": None,
+}
+FAMILIES = {
+    "qwen2": {},
+    "qwen3": {"head_dim": 8},
+    "llama": {},
+    "mistral": {"head_dim": 8},
+    "olmo2": {},
+    "gemma3_text": {
+        "head_dim": 8,
+        "sliding_window": 6,
+        "sliding_window_pattern": 2,
+        "query_pre_attn_scalar": 8,
+    },
+    "olmoe": {"num_experts": 4, "num_experts_per_tok": 2},
+    "gpt2": {"num_key_value_heads": 4},
+}
+
+
+def tokenizer(chat=True):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    inner = Tokenizer(models.BPE({token: i for i, token in enumerate(["<s>", "</s>", *alphabet])}, []))
+    inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = decoders.ByteLevel()
+    inner.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=inner, bos_token="<s>", eos_token="</s>", chat_template=TEMPLATE if chat else None
+    )
+
+
+def save(folder, family, seed=0, chat=True, dtype=torch.float32, **overrides):
+    torch.manual_seed(seed)
+    config = transformers.AutoConfig.for_model(family, **COMMON | FAMILIES.get(family, {}) | overrides)
+    model = transformers.AutoModelForCausalLM.from_config(config).to(dtype)
+    # The published GPT-2 has no prefix on its tensors' names, and mlx-lm reads only that form.
+    (model.transformer if family == "gpt2" else model).save_pretrained(folder)
+    tokenizer(chat).save_pretrained(folder)
+    _add_published_keys(folder / "config.json", config)
+    return folder
+
+
+def _add_published_keys(path, config):
+    """Settings that published checkpoints have and mlx-lm needs, which transformers now writes elsewhere."""
+    settings = json.loads(path.read_text())
+    rope = settings.get("rope_parameters") or {}
+    if "rope_theta" in rope:
+        settings["rope_theta"] = rope["rope_theta"]
+    settings.setdefault("n_ctx", getattr(config, "max_position_embeddings", 512))
+    path.write_text(json.dumps(settings))
