@@ -13,7 +13,7 @@ class DlmError(Exception):
         return f"{self.cause}. {self.remedy}."
 
     def at(self, place: str) -> "DlmError":
-        return type(self)(f"{place}: {self.cause}", self.remedy)
+        return type(self)(f"{place}: {self.cause}" if place else self.cause, self.remedy)
 
 
 def summarise(error: BaseException) -> str:

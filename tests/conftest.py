@@ -1,9 +1,14 @@
 import json
+import os
+import sys
+from ctypes.util import find_library
 from dataclasses import dataclass
 from functools import cache
 
+import llama_cpp
 import pytest
 import tiny
+from mock_server import MockServer
 
 import dlm
 from dlm.cli.app import main
@@ -86,3 +91,39 @@ def jsonl(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Starts scripted servers, with retries that do not wait."""
+    monkeypatch.setattr("dlm.endpoints.client.FIRST_WAIT", 0)
+    servers = []
+
+    def start(respond):
+        servers.append(MockServer(respond))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+def require(available, reason):
+    if not available:
+        assert not os.environ.get("CI"), f"CI must run this test: {reason}"
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def llama():
+    require(llama_cpp.program("llama-server"), "llama.cpp is not on the PATH or in .tools/llama")
+    return llama_cpp
+
+
+@pytest.fixture(scope="session")
+def mlx_environment():
+    """On Linux, MLX needs a real BLAS to run a real model in seconds."""
+    if sys.platform != "linux":
+        return dict(os.environ)
+    require(find_library("openblas"), "MLX on Linux needs OpenBLAS (Debian: libopenblas0-pthread)")
+    return os.environ | {"LD_PRELOAD": find_library("openblas")}

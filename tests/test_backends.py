@@ -1,10 +1,8 @@
 """One contract, for every family on both back ends."""
 
 import json
-import os
 import subprocess
 import sys
-from ctypes.util import find_library
 from dataclasses import replace
 
 import numpy as np
@@ -158,12 +156,7 @@ def test_bfloat16_is_chosen_only_where_it_is_native_and_the_checkpoint_s_own(che
     assert replace(emulated, memory=2**17).dtype_for(narrow) == "bfloat16"
 
 
-def test_mlx_agrees_with_pytorch_on_a_real_model(smol):
-    # MLX's Linux wheel needs a real BLAS to run a real model in seconds.
-    blas = {"LD_PRELOAD": find_library("openblas") or ""} if sys.platform == "linux" else {}
-    if blas and not blas["LD_PRELOAD"]:
-        assert not os.environ.get("CI"), "CI must install OpenBLAS"
-        pytest.skip("MLX on Linux needs OpenBLAS (Debian: libopenblas0-pthread) to run a real model")
+def test_mlx_agrees_with_pytorch_on_a_real_model(smol, mlx_environment):
     script = (
         "import dlm, json, numpy as np; from dlm.models.decoding import *\n"
         f"model = dlm.load_model({smol.model.identity.id!r}, dlm.Runtime(backend='mlx', dtype='float32'))\n"
@@ -171,7 +164,7 @@ def test_mlx_agrees_with_pytorch_on_a_real_model(smol):
         "[reply] = generate(model, requests, Decoding(6, 0, clean_nll=True), {15: np.ones((1, 576))})\n"
         "print(json.dumps([reply.tokens, reply.clean_nll]))"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | blas)
+    printed = subprocess.check_output([sys.executable, "-c", script], env=mlx_environment)
     tokens, nll = json.loads(printed)
     requests = [Request(smol.model.tokenizer.encode_prompt("Describe a quiet street."))]
     [reply] = generate(smol.model, requests, Decoding(6, 0, clean_nll=True), {15: np.ones((1, 576))})

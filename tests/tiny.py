@@ -11,7 +11,6 @@ TEMPLATE = (
     "{% if add_generation_prompt %}assistant:{% endif %}"
 )
 COMMON = {
-    "vocab_size": 258,
     "hidden_size": 32,
     "intermediate_size": 64,
     "num_hidden_layers": 4,
@@ -40,8 +39,9 @@ FAMILIES = {
 }
 
 
-def tokenizer(chat=True):
+def tokenizer(chat=True, ascii_only=False):
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    alphabet = [token for token in alphabet if token.isascii() or token == "Ġ"] if ascii_only else alphabet
     inner = Tokenizer(models.BPE({token: i for i, token in enumerate(["<s>", "</s>", *alphabet])}, []))
     inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     inner.decoder = decoders.ByteLevel()
@@ -51,13 +51,16 @@ def tokenizer(chat=True):
     )
 
 
-def save(folder, family, seed=0, chat=True, dtype=torch.float32, **overrides):
+def save(folder, family, seed=0, chat=True, dtype=torch.float32, ascii_only=False, **overrides):
+    """With `ascii_only`, every token is a printable character, so whatever it writes is valid text."""
     torch.manual_seed(seed)
+    tokens = tokenizer(chat, ascii_only)
+    overrides["vocab_size"] = overrides.get("vocab_size", len(tokens))
     config = transformers.AutoConfig.for_model(family, **COMMON | FAMILIES.get(family, {}) | overrides)
     model = transformers.AutoModelForCausalLM.from_config(config).to(dtype)
     # The published GPT-2 has no prefix on its tensors' names, and mlx-lm reads only that form.
     (model.transformer if family == "gpt2" else model).save_pretrained(folder)
-    tokenizer(chat).save_pretrained(folder)
+    tokens.save_pretrained(folder)
     _add_published_keys(folder / "config.json", config)
     return folder
 

@@ -6,9 +6,12 @@ from typing import Annotated
 
 import typer
 
+from dlm.cli.align import align
 from dlm.cli.extract import extract
+from dlm.cli.sample import sample
 from dlm.cli.sweep import sweep
 from dlm.cli.text import one_line
+from dlm.cli.verify import verify
 from dlm.errors import DlmError, summarise
 
 QUIET_LIBRARIES = {
@@ -24,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (extract, sweep):
+for command in (extract, sweep, sample, verify, align):
     app.command()(command)
 
 

@@ -39,12 +39,28 @@ AllowOtherModel = Annotated[
     bool, typer.Option("--allow-other-model", help="Accept a vector that was made with other weights.")
 ]
 
+Steer = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A sweep or vector to apply. Several are summed.")
+]
+Kappa = Annotated[
+    float | None,
+    typer.Option(callback=finite, metavar="K", help="Default: a sweep's recommended strength, or 0.2 for a vector."),
+]
+Concurrency = Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Requests under way at once.")]
+Timeout = Annotated[
+    float, typer.Option(min=0.01, max=86400, callback=finite, metavar="SECONDS", help="For each request.")
+]
+
 Backend = Annotated[Literal["torch", "mlx"] | None, typer.Option(help="Default: MLX on Apple silicon, else PyTorch.")]
 Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda, cuda:N or mps; on MLX, cpu or gpu.")]
 Dtype = Annotated[
     Literal["float32", "bfloat16", "float16"] | None,
     typer.Option(help="Default: the checkpoint's own where the hardware is fast at it, else float32."),
 ]
+PreciseDtype = Annotated[
+    Literal["float32", "bfloat16", "float16"] | None, typer.Option(help="Default: float32, if it fits.")
+]
+Tokenizer = Annotated[str | None, typer.Option(metavar="MODEL", help="A model whose tokenizer alone is used.")]
 Raw = Annotated[bool, typer.Option("--raw", help="Leave out the chat template.")]
 TrustRemoteCode = Annotated[bool, typer.Option("--trust-remote-code", help="Let the checkpoint run its own code.")]
 

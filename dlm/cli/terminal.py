@@ -15,6 +15,7 @@ from rich.text import Text
 from dlm.cli.text import one_line
 from dlm.formats.artifacts import Artifact
 from dlm.formats.files import Destination
+from dlm.formats.journal import Journal
 from dlm.values import Progress, silent
 
 PIPED_WIDTH = 120
@@ -68,14 +69,27 @@ def progress_bar() -> Iterator[Progress]:
 class Delivery:
     """Where a command's artifact goes. It is made before the work, so that a bad path fails at once."""
 
-    def __init__(self, output: Path | None, as_json: bool, inputs: Iterable[Path | None] = ()) -> None:
+    def __init__(
+        self, output: Path | None, as_json: bool, inputs: Iterable[Path | None] = (), keep: bool = True
+    ) -> None:
         piped = str(output) == "-"
-        self.destination = None if piped else Destination.prepare(output, inputs)
+        self.destination = None if piped or not (keep or output) else Destination.prepare(output, inputs)
         self._as_json = as_json or piped
+        self._journal: Journal | None = None
+
+    def journal(self, name: str, run: object) -> Journal:
+        """Where paid replies wait until the artifact is written."""
+        on_disk = self.destination if self.destination and not self.destination.is_stream() else None
+        self._journal = Journal.beside(on_disk or Destination.prepare(None), name, run)
+        if self._journal.kept:
+            notice(f"Continuing from the {self._journal.kept} replies in {self._journal.path}")
+        return self._journal
 
     def deliver(self, artifact: Kind, summary: Callable[[Kind], None]) -> None:
         data = artifact.to_json()
         path = self.destination and self.destination.write(data, artifact.tag, f".{artifact.kind}.json")
+        if self._journal and path:
+            self._journal.discard()
         if self._as_json:
             sys.stdout.buffer.write(data)
         else:
@@ -83,3 +97,5 @@ class Delivery:
         sys.stdout.flush()
         if path:
             notice(f"Wrote {path}")
+        elif self._journal:
+            self._journal.discard()

@@ -1,6 +1,5 @@
 """What every artifact has in common: its header, and how it is written and read."""
 
-import hashlib
 import platform
 from collections.abc import Iterable, Mapping
 from importlib import metadata
@@ -33,7 +32,7 @@ class Provenance(Value):
             libraries={"python": platform.python_version(), **installed},
             model=model,
             settings=dict(settings),
-            inputs={source.name: hashlib.sha256(source.data).hexdigest() for source in inputs},
+            inputs={source.name: source.sha256 for source in inputs},
         )
 
 

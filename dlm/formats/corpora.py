@@ -27,6 +27,10 @@ def probes(chat: bool, italian: bool = False, alt: bool = False) -> dict[str, Pr
     return {place: probe["request" if chat else "opening"] for place, probe in source.records()}
 
 
+def audit_prompts() -> dict[str, Prompt]:
+    return dict(_bundled("audit.txt").lines())
+
+
 def scale_texts() -> list[str]:
     return [line for _, line in _bundled("scale.txt").lines()]
 

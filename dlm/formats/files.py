@@ -26,9 +26,9 @@ class Destination:
             raise DlmError(f"{output} is a folder", "Give -o the name of a file")
         if output and output.is_file() and any(path and path.is_file() and output.samefile(path) for path in inputs):
             raise DlmError(f"{output} is also an input", "Give -o another name")
-        if not destination._is_stream():
+        if not destination.is_stream():
             nearest = next(folder for folder in (destination.folder, *destination.folder.parents) if folder.exists())
-            with _writing(destination.path), _draft(nearest, b"dlm"):
+            with writing(destination.path), _draft(nearest, b"dlm"):
                 pass
         return destination
 
@@ -37,8 +37,8 @@ class Destination:
         return self.path.resolve().parent if self.named else self.path.resolve()
 
     def write(self, data: bytes, stem: str = "", suffix: str = "") -> Path:
-        with _writing(self.path):
-            if self._is_stream():
+        with writing(self.path):
+            if self.is_stream():
                 self.path.write_bytes(data)
                 return self.path
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ class Destination:
                 draft.replace(self.path.resolve())
                 return self.path
 
-    def _is_stream(self) -> bool:
+    def is_stream(self) -> bool:
         return self.named and (self.path.is_char_device() or self.path.is_fifo())
 
 
@@ -59,7 +59,7 @@ def write_file(path: Path, data: bytes) -> Path:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

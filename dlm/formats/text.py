@@ -1,11 +1,13 @@
 """Text, JSON and JSON Lines as input, with errors that name the line. The name `-` is standard input."""
 
+import hashlib
 import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +40,14 @@ class Source:
         return cls(name, data)
 
     @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+    @property
     def suffix(self) -> str:
         return Path(self.name).suffix.lower()
 
-    @property
+    @cached_property
     def text(self) -> str:
         try:
             text = self.data.decode("utf-8-sig")

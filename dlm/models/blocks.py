@@ -27,15 +27,18 @@ class _Reached(Exception):  # noqa: N818
 
 
 class HookedBackend(ABC):
-    """The passes of the `Backend` protocol, for any framework that can route its blocks through `around`."""
+    """The passes of the `Backend` protocol, for any framework that can route its blocks through `call_block`."""
 
     def __init__(self) -> None:
-        self.around: Around = lambda layer, block: block()
+        self._around: Around = lambda layer, block: block()
         self._extra_outputs: dict[int, int] = {}
 
     @abstractmethod
     def call_model(self, tokens: Ints, cache: Any) -> Array:
         """Float32 logits from the framework's model, called whole."""
+
+    def call_block(self, layer: int, block: Callable[[], Any]) -> Any:
+        return self._around(layer, block)
 
     def plain_logits(self, tokens: Ints, taps: Taps) -> Array:
         def around(layer: int, block: Callable[[], Any]) -> Any:
@@ -68,8 +71,8 @@ class HookedBackend(ABC):
         return self._call(np.zeros((len(hidden), 1), np.int64), None, around)[:, 0]
 
     def _call(self, tokens: Ints, cache: Cache | None, around: Around) -> Array:
-        before, self.around = self.around, around
+        before, self._around = self._around, around
         try:
             return self.call_model(tokens, cache)
         finally:
-            self.around = before
+            self._around = before

@@ -19,6 +19,9 @@ class Hardware:
         """The checkpoint's own dtype where that is fast. Narrowing a float32 model would change its output."""
         if checkpoint.stored_dtype in self.fast_dtypes:
             return checkpoint.stored_dtype
+        return self.finest_dtype(checkpoint)
+
+    def finest_dtype(self, checkpoint: Checkpoint) -> str:
         return "float32" if self.holds(checkpoint, "float32") else "bfloat16"
 
     def holds(self, checkpoint: Checkpoint, dtype: str) -> bool:

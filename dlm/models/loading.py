@@ -1,6 +1,7 @@
 """From a model's name to a proved `Model`."""
 
 import importlib.util
+import os
 import platform
 import sys
 from collections.abc import Iterator
@@ -24,37 +25,35 @@ class Runtime:
     dtype: str | None = None
     raw: bool = False
     trust_remote_code: bool = False
+    weight_bits: int | None = None
+    """Round the blocks' weights to this many bits, to measure what quantising does."""
 
 
 def load_model(name: str, runtime: Runtime | None = None) -> Model:
     runtime = runtime or Runtime()
-    backend_name = runtime.backend or _default_backend(runtime.device)
-    if backend_name == "mlx" and not importlib.util.find_spec("mlx_lm"):
-        raise DlmError("the MLX back end is not installed", "Run `pip install '.[mlx]'` in dlm's checkout")
     checkpoint = find_checkpoint(name, code=runtime.trust_remote_code)
-    fingerprint = checkpoint.fingerprint
-    if backend_name == "mlx":
-        from dlm.models.mlx_backend import MlxBackend as Chosen
-    else:
-        from dlm.models.torch_backend import TorchBackend as Chosen  # type: ignore[assignment]
-
-    hardware = Chosen.hardware(runtime.device)
+    backend_name, backend_class = chosen_backend(runtime)
+    hardware = backend_class.hardware(runtime.device)
     dtype = runtime.dtype or hardware.dtype_for(checkpoint)
+    identity = identity_of(checkpoint, backend_name, hardware.device, dtype)
     with loading(name):
         tokenizer = load_tokenizer(checkpoint, runtime)
         shape = _shape(checkpoint, dtype, runtime)
-        backend = Chosen(checkpoint, hardware, dtype, runtime.trust_remote_code)
-    identity = Identity(
+        backend = backend_class(checkpoint, hardware, dtype, runtime.trust_remote_code, runtime.weight_bits)
+    return proved(Model(backend, tokenizer, identity, shape))
+
+
+def identity_of(checkpoint: Checkpoint, backend: str, device: str, dtype: str) -> Identity:
+    return Identity(
         id=checkpoint.id,
         revision=checkpoint.revision,
-        fingerprint=fingerprint,
+        fingerprint=checkpoint.fingerprint,
         model_type=checkpoint.config.get("model_type", "unknown"),
         quantised=checkpoint.quantised,
-        backend=backend_name,
-        device=hardware.device,
+        backend=backend,
+        device=device,
         dtype=dtype,
     )
-    return proved(Model(backend, tokenizer, identity, shape))
 
 
 def load_tokenizer(checkpoint: Checkpoint, runtime: Runtime) -> Tokenizer:
@@ -92,9 +91,18 @@ def loading(name: str) -> Iterator[None]:
         logging.set_tqdm_hook(hook)
 
 
-def _default_backend(device: str | None) -> str:
+def chosen_backend(runtime: Runtime) -> tuple[str, Any]:
     apple_silicon = sys.platform == "darwin" and platform.machine() == "arm64"
-    return "mlx" if apple_silicon and device in (None, "gpu") else "torch"
+    if (runtime.backend or ("mlx" if apple_silicon and runtime.device in (None, "gpu") else "torch")) == "torch":
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages spare the cache most of its page faults.
+        from dlm.models.torch_backend import TorchBackend
+
+        return "torch", TorchBackend
+    if not importlib.util.find_spec("mlx_lm"):
+        raise DlmError("the MLX back end is not installed", "Run `pip install '.[mlx]'` in dlm's checkout")
+    from dlm.models.mlx_backend import MlxBackend
+
+    return "mlx", MlxBackend
 
 
 def _shape(checkpoint: Checkpoint, dtype: str, runtime: Runtime) -> Shape:

@@ -1,6 +1,7 @@
 """The MLX back end, on mlx-lm's own model classes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
@@ -16,6 +17,7 @@ from dlm.models.blocks import HookedBackend
 from dlm.models.checkpoint import Checkpoint
 from dlm.models.hardware import Hardware
 from dlm.models.protocol import Array
+from dlm.models.quantising import rounded
 from dlm.values import Ints
 
 
@@ -77,18 +79,22 @@ class MlxCache:
 
 
 class MlxBackend(HookedBackend):
-    def __init__(self, checkpoint: Checkpoint, hardware: Hardware, dtype: str, trust_remote_code: bool) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, hardware: Hardware, dtype: str, trust_remote_code: bool, weight_bits: int | None
+    ) -> None:
         super().__init__()
         mx.set_default_device(getattr(mx, hardware.device))
         self.module, _ = load_model(checkpoint.folder, lazy=True, trust_remote_code=trust_remote_code)
         self._dtype = getattr(mx, dtype)
         if dtype != checkpoint.stored_dtype:
             self.module.set_dtype(self._dtype)
+        for block in self.module.layers if weight_bits else []:
+            block.apply(partial(_round_weight, weight_bits))
         mx.eval(self.module.parameters())
         self.ops = MlxOps()
         self.capacity = hardware.capacity(checkpoint.bytes_in(dtype))
         for layer, block in enumerate(self.module.layers):
-            route_through(self, layer, block)
+            route_through(block, partial(self.call_block, layer))
 
     @staticmethod
     def hardware(device: str | None) -> Hardware:
@@ -112,11 +118,21 @@ class MlxBackend(HookedBackend):
         return super().logits(hidden.astype(self._dtype))
 
 
-def route_through(backend: HookedBackend, layer: int, block: Any) -> None:
-    """Hook by subclass: `model.layers` is often a copy, and `__call__` set on an instance is ignored."""
+def _round_weight(bits: Any, weight: Array) -> Array:
+    if weight.ndim < 2 or not mx.issubdtype(weight.dtype, mx.floating):
+        return weight
+    return rounded(weight.astype(mx.float32), bits, mx.min, mx.max).astype(weight.dtype)
+
+
+def route_through(block: Any, around: Callable[[Callable[[], Any]], Any]) -> Callable[[], None]:
+    """Hook a block, and return how to undo it.
+
+    Only a subclass works: `model.layers` is often a copy, and `__call__` set on an instance is ignored.
+    """
     original = type(block)
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return backend.around(layer, lambda: original.__call__(self, *args, **kwargs))
+        return around(lambda: original.__call__(self, *args, **kwargs))
 
-    block.__class__ = type(original.__name__, (original,), {"__call__": call})
+    object.__setattr__(block, "__class__", type(original.__name__, (original,), {"__call__": call}))
+    return lambda: object.__setattr__(block, "__class__", original)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from dlm.errors import DlmError
-from dlm.models.tokenizer import Tokenizer
+from dlm.models.tokenizer import Prompt, Tokenizer
 from dlm.values import Floats, Ints, Value
 
 Array = Any
@@ -120,6 +120,15 @@ class Model:
                 f"{what} needs {tokens} tokens, and the context of {self.identity.id} holds {self.shape.context}",
                 "Shorten it, or use a model with a longer context",
             )
+
+    def encode_prompts(self, prompts: Mapping[str, Prompt], max_tokens: int) -> tuple[tuple[int, ...], ...]:
+        """Prompts, each under a name for messages, with room for a reply."""
+        if not prompts:
+            raise DlmError("there are no prompts", "Give at least one")
+        encoded = tuple(tuple(self.tokenizer.encode_prompt(prompt)) for prompt in prompts.values())
+        for place, ids in zip(prompts, encoded, strict=True):
+            self.require_room(len(ids) + max_tokens, f"{place}: the prompt with its {max_tokens}-token reply")
+        return encoded
 
     def non_finite(self) -> DlmError:
         in_full = self.identity.dtype == "float32"

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
 from dlm.errors import DlmError, summarise
+from dlm.models.pieces import piece_bytes
 
 Prompt = str | Sequence[Mapping[str, Any]]
 """One user message, or a conversation in OpenAI's form."""
@@ -22,6 +24,14 @@ class Passage:
     start: int = 0
 
 
+def as_messages(prompt: Prompt) -> list[Mapping[str, Any]]:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+
+
+def as_text(prompt: Prompt) -> str:
+    return "\n\n".join(message["content"] for message in as_messages(prompt))
+
+
 def shared_length(first: Iterable[object], second: Iterable[object]) -> int:
     return sum(1 for _ in takewhile(lambda both: both[0] == both[1], zip(first, second, strict=False)))
 
@@ -33,15 +43,24 @@ class Tokenizer:
     stop_ids: frozenset[int]
     chat: bool
 
-    def render(self, prompt: Prompt) -> str:
+    @cached_property
+    def pieces(self) -> list[bytes]:
+        """Each id's bytes."""
+        names = self.inner.convert_ids_to_tokens(range(max(self.inner.get_vocab().values()) + 1))
+        byte_level = "Ġ" in names
+        return [piece_bytes(name or "", byte_level) for name in names]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [piece.decode(errors="replace") for piece in self.pieces]
+
+    def render(self, prompt: Prompt, **template_options: Any) -> str:
         """The text that the model sees before its reply."""
-        if isinstance(prompt, str) and not self.chat:
-            return prompt
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
         if not self.chat:
-            return "\n\n".join(message["content"] for message in messages)
+            return as_text(prompt)
+        options = template_options | {"tokenize": False, "add_generation_prompt": True}
         try:
-            return str(self.inner.apply_chat_template(messages, tokenize=False, add_generation_prompt=True))
+            return str(self.inner.apply_chat_template(as_messages(prompt), **options))
         except Exception as error:  # A template is a program, and raises what it likes.
             raise DlmError(
                 f"the chat template refused a prompt ({summarise(error)})", "Change the prompt, or pass --raw"
@@ -53,12 +72,15 @@ class Tokenizer:
     def encode_prompt(self, prompt: Prompt) -> list[int]:
         return self._encode_rendered(self.render(prompt)) or [self._opener()]
 
-    def encode_reply(self, prompt: Prompt, reply: str) -> Passage:
-        """The prompt and the reply's own tokens, with no end-of-turn marker."""
+    def joined(self, prompt: Prompt, reply: str) -> str:
         prefix = self.render(prompt or (NEUTRAL_REQUEST if self.chat else ""))
         runs_together = not self.chat and prefix[-1:].strip() and reply[:1].strip()
-        ids = self._encode_rendered(prefix + (" " if runs_together else "") + reply)
-        start = shared_length(self._encode_rendered(prefix), ids)
+        return prefix + (" " if runs_together else "") + reply
+
+    def encode_reply(self, prompt: Prompt, reply: str) -> Passage:
+        """The prompt and the reply's own tokens, with no end-of-turn marker."""
+        ids = self._encode_rendered(self.joined(prompt, reply))
+        start = shared_length(self._encode_rendered(self.joined(prompt, "")), ids)
         # Position 0 is an attention sink, whose state says nothing of the token there.
         return Passage(ids, start) if start else Passage([self._opener(), *ids], 1)
 

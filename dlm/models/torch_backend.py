@@ -11,13 +11,16 @@ import psutil
 import torch
 from numpy.typing import NDArray
 from transformers import AutoModelForCausalLM
+from transformers.pytorch_utils import Conv1D
 
 from dlm.errors import DlmError, summarise
 from dlm.models.blocks import HookedBackend
 from dlm.models.checkpoint import Checkpoint
 from dlm.models.hardware import Hardware
+from dlm.models.quantising import rounded
+from dlm.models.torch_attention import use_cpu_attention
 from dlm.models.torch_cache import TorchCache
-from dlm.models.torch_packing import packed_if_possible
+from dlm.models.torch_packing import has_native_bfloat16, packed_if_possible
 from dlm.values import Ints
 
 
@@ -59,17 +62,26 @@ class TorchOps:
 
 
 class TorchBackend(HookedBackend):
-    def __init__(self, checkpoint: Checkpoint, hardware: Hardware, dtype: str, trust_remote_code: bool) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, hardware: Hardware, dtype: str, trust_remote_code: bool, weight_bits: int | None
+    ) -> None:
         super().__init__()
-        load = partial(load_module, AutoModelForCausalLM, checkpoint, hardware.device, dtype, trust_remote_code)
-        self.module = packed_if_possible(load)
+
+        def load() -> Any:
+            module = load_module(AutoModelForCausalLM, checkpoint, hardware.device, dtype, trust_remote_code)
+            if weight_bits:
+                _round_weights(find_blocks(module), weight_bits)
+            return module
+
+        self.module = packed_if_possible(load, widen=hardware.holds(checkpoint, "float32"))
+        use_cpu_attention(self.module)
         self.ops = TorchOps(self.module.device)
         self.capacity = hardware.capacity(checkpoint.bytes_in(dtype))
         self._dtype = getattr(torch, dtype)
         parameters = inspect.signature(self.module.forward).parameters
         self._cache_argument = next((n for n in ("cache", "cache_params") if n in parameters), "past_key_values")
         for layer, block in enumerate(find_blocks(self.module)):
-            block.forward = partial(self._call_block, layer, block.forward)
+            block.forward = partial(self._forward_block, layer, block.forward)
 
     @staticmethod
     def hardware(device: str | None) -> Hardware:
@@ -88,8 +100,7 @@ class TorchBackend(HookedBackend):
             return Hardware(name, card.total_memory, frozenset(fast))
         if kind == "mps":
             return Hardware(name, torch.mps.recommended_max_memory(), frozenset({"float16", "bfloat16"}))
-        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-        return Hardware(name, psutil.virtual_memory().total, frozenset({"bfloat16"} if native else ()))
+        return Hardware(name, psutil.virtual_memory().total, frozenset({"bfloat16"} if has_native_bfloat16() else ()))
 
     def new_cache(self, rows: int, length: int) -> TorchCache:
         return TorchCache(self.module.config, rows, length)
@@ -103,14 +114,16 @@ class TorchBackend(HookedBackend):
     def logits(self, hidden: torch.Tensor) -> Any:
         return super().logits(hidden.to(self._dtype))
 
-    def _call_block(self, layer: int, forward: Any, *args: Any, **kwargs: Any) -> Any:
+    def _forward_block(self, layer: int, forward: Any, *args: Any, **kwargs: Any) -> Any:
         def call() -> Any:
             return forward(*map(_for_any_rows, args), **{name: _for_any_rows(v) for name, v in kwargs.items()})
 
-        return self.around(layer, call)
+        return self.call_block(layer, call)
 
 
-def load_module(auto_class: Any, checkpoint: Checkpoint, device: str, dtype: str, trust_remote_code: bool) -> Any:
+def load_module(
+    auto_class: Any, checkpoint: Checkpoint, device: str, dtype: str, trust_remote_code: bool, **options: Any
+) -> Any:
     if device == "cpu":
         # Weights loaded on other threads sit in heaps that packing cannot reuse, which doubles their memory.
         os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
@@ -121,6 +134,7 @@ def load_module(auto_class: Any, checkpoint: Checkpoint, device: str, dtype: str
         use_safetensors=True,
         trust_remote_code=trust_remote_code,
         output_loading_info=True,
+        **options,
     )
     # transformers fills a missing tensor with random numbers, and only warns.
     if missing := sorted(report["missing_keys"]):
@@ -139,6 +153,14 @@ def find_blocks(module: Any) -> torch.nn.ModuleList:
             if isinstance(child, torch.nn.ModuleList) and len(child) == depth:
                 return child
     raise DlmError(f"the {module.config.model_type} architecture has no list of blocks", "Use another model")
+
+
+def _round_weights(blocks: torch.nn.Module, bits: int) -> None:
+    for layer in blocks.modules():
+        for weight in layer.parameters(recurse=False):
+            if weight.ndim > 1 and weight.is_floating_point():
+                by_output = weight.data.T if isinstance(layer, Conv1D) else weight.data
+                by_output.copy_(rounded(by_output.float(), bits, torch.amin, torch.amax))
 
 
 def _for_any_rows(argument: Any) -> Any:

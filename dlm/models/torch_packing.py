@@ -11,21 +11,34 @@ TYPICAL_ROWS = 128
 
 
 class PackedLinear(torch.nn.Module):
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), TYPICAL_ROWS)
-        self.bias = bias
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), TYPICAL_ROWS)
+        self.offset = None if bias is None else bias.to(dtype)
 
     def forward(self, inputs: torch.Tensor) -> Any:
-        return torch.ops.mkldnn._linear_pointwise.default(inputs, self.packed, self.bias, "none", [], "")
+        multiply = torch.ops.mkldnn._linear_pointwise.default
+        if inputs.dtype == self.packed.dtype:
+            return multiply(inputs, self.packed, self.offset, "none", [], "")
+        return multiply(inputs.float(), self.packed, self.offset, "none", [], "").to(inputs.dtype)
 
 
-def packed_if_possible(load: Callable[[], Any]) -> Any:
-    """The loaded model, packed if it runs on an x86 CPU. A packed model takes no gradients."""
+def packed_if_possible(load: Callable[[], Any], widen: bool) -> Any:
+    """The loaded model, packed if it runs on an x86 CPU. A packed model takes no gradients.
+
+    A CPU without bfloat16 may `widen` it: 16-bit products are summed in float32 anyway, so the results are
+    those of bfloat16 at the speed, and in the memory, of float32.
+    """
     model = load()
-    if not _packs(model):
+    on_x86 = model.device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
+    if not (on_x86 and torch.backends.mkldnn.is_available()):  # type: ignore[no-untyped-call]
         return model
-    _pack(model)
+    if model.dtype == torch.bfloat16 and has_native_bfloat16():
+        _pack(model, torch.bfloat16)
+    elif model.dtype == torch.float32 or widen:
+        _pack(model, torch.float32)
+    else:
+        return model
     try:
         with torch.inference_mode():
             model(torch.zeros((1, 2), dtype=torch.long))
@@ -35,20 +48,23 @@ def packed_if_possible(load: Callable[[], Any]) -> Any:
     return load()
 
 
-def _pack(model: Any) -> None:
+def _pack(model: Any, dtype: torch.dtype) -> None:
     for parent in [module for module in model.modules() if next(module.children(), None) is not None]:
         for name in [name for name, _ in parent.named_children()]:
             layer = getattr(parent, name)
             if type(layer) in (torch.nn.Linear, Conv1D):
                 weight = layer.weight.T if type(layer) is Conv1D else layer.weight
-                setattr(parent, name, PackedLinear(weight, layer.bias))
+                setattr(parent, name, PackedLinear(weight, layer.bias, dtype))
+            elif type(layer) is torch.nn.Embedding and layer.weight.dtype == torch.float32:
+                _narrow_if_exact(layer)
 
 
-def _packs(model: Any) -> bool:
-    if model.device.type != "cpu" or platform.machine().lower() not in ("x86_64", "amd64"):
-        return False
-    if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        return False
-    return model.dtype == torch.float32 or (
-        model.dtype == torch.bfloat16 and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    )
+def _narrow_if_exact(table: torch.nn.Embedding) -> None:
+    """A table that was widened from bfloat16 goes back, which repays half of what a packed tied head costs."""
+    if all(torch.equal(part, part.bfloat16().float()) for part in table.weight.split(1024)):
+        table.weight = torch.nn.Parameter(table.weight.bfloat16(), requires_grad=False)
+        table.register_forward_hook(lambda table, tokens, rows: rows.float())
+
+
+def has_native_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

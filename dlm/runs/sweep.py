@@ -19,7 +19,7 @@ from dlm.runs.workbench import DEFAULT_JUDGE, Workbench, make_judge
 from dlm.steering.direction import random_direction, shuffled_direction
 from dlm.steering.judge import Examples
 from dlm.steering.orders import Search, run_alone
-from dlm.steering.sweep import Subject, SweepSettings, encode_prompts, sweep_search
+from dlm.steering.sweep import Subject, SweepSettings, sweep_search
 from dlm.values import Floats, Progress, silent
 
 DEFAULT_PROMPTS = 16
@@ -85,7 +85,7 @@ def sweep_job(
     model = bench.model
     prompts = _prompts(variant, model.tokenizer.chat, prompt_file)
     if not variant.predict:
-        encode_prompts(model, prompts, variant.max_tokens)  # One that is too long is refused before any work.
+        model.encode_prompts(prompts, variant.max_tokens)  # One that is too long is refused before any work.
     origin = _from_file(bench, variant, vector) if vector else _from_trait(bench, variant, progress)
     scale = bench.scales([origin.layer])[origin.layer]
     direction = origin.direction if variant.shuffle is None else shuffled_direction(origin.direction, variant.shuffle)

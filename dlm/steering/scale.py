@@ -8,7 +8,7 @@ from dlm.errors import DlmError
 from dlm.models.protocol import Model
 from dlm.models.reading import read_states
 from dlm.models.tokenizer import Passage
-from dlm.values import Floats, Value
+from dlm.values import Flags, Floats, Value
 
 # Sinks are tens to hundreds of times the median norm; ordinary tokens stay within about twice.
 SINK_NORM_RATIO = 5
@@ -20,7 +20,7 @@ class Scale(Value):
     full_norm: float
     scale_with_sinks: float
 
-    def is_sink(self, states: Floats) -> Floats:
+    def is_sink(self, states: Floats) -> Flags:
         return np.asarray(np.linalg.norm(states, axis=-1) > SINK_NORM_RATIO * self.full_norm)
 
 
@@ -34,10 +34,10 @@ def measure_scales(model: Model, texts: Sequence[str], layers: Sequence[int]) ->
     }
 
 
-def _scale_of(states: Floats, is_first: Floats) -> Scale:
+def _scale_of(states: Floats, is_first: Flags) -> Scale:
     states = states.astype(np.float64)
     norms = np.linalg.norm(states, axis=1)
-    clean = ~is_first.astype(bool) & (norms <= SINK_NORM_RATIO * np.median(norms))
+    clean = ~is_first & (norms <= SINK_NORM_RATIO * np.median(norms))
     sigma, root_width = np.median(states[clean].std(axis=0)), np.sqrt(states.shape[1])
     if not sigma > 0:
         raise DlmError("the model's activations do not vary with the text", "Check its weights")

@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
-from dlm.errors import DlmError
 from dlm.models.decoding import Decoding
 from dlm.models.protocol import Model
 from dlm.models.tokenizer import Prompt
@@ -122,7 +121,7 @@ def sweep_search(
     if settings.predict:
         return predicted
 
-    encoded = encode_prompts(model, prompts, settings.max_tokens)
+    encoded = model.encode_prompts(prompts, settings.max_tokens)
     trials = Trials(encoded, subject.layer, s * subject.direction, settings.decoding)
     yield from (climb(trials) if settings.kappas is None else trials.run(dict.fromkeys([0.0, *settings.kappas], 1)))
     if settings.fine:
@@ -142,15 +141,6 @@ def sweep_search(
             "curve": _curve(model, trials, tones, s),
         }
     )
-
-
-def encode_prompts(model: Model, prompts: Mapping[str, Prompt], max_tokens: int) -> tuple[tuple[int, ...], ...]:
-    if not prompts:
-        raise DlmError("there are no prompts", "Give at least one")
-    encoded = tuple(tuple(model.tokenizer.encode_prompt(prompt)) for prompt in prompts.values())
-    for place, ids in zip(prompts, encoded, strict=True):
-        model.require_room(len(ids) + max_tokens, f"{place}: the prompt with its {max_tokens}-token reply")
-    return encoded
 
 
 def judged(model: Model, trials: Trials, judge: Judge) -> Floats:

@@ -1,0 +1,28 @@
+"""Cutting text into words, in any script."""
+
+import regex
+
+from dlm.errors import DlmError
+from dlm.values import Value
+
+MAX_WORDS = 4000
+
+# Scripts written without spaces are cut at every character, and so is all that is not a letter or a digit.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(rf"(?:(?=[[\p{{L}}\p{{N}}_]--[{_UNSPACED}]])\X)+|(?=\S)\X|\S", regex.V1)
+
+Span = tuple[int, int]
+
+
+class Word(Value):
+    text: str
+    span: Span
+
+
+def words_of(text: str, already_split: bool = False) -> list[Word]:
+    words = []
+    for found in regex.finditer(r"\S+" if already_split else _WORD, text):
+        if len(words) == MAX_WORDS:
+            raise DlmError(f"a text has more than {MAX_WORDS} words", "Align it in parts")
+        words.append(Word(text=found[0], span=found.span()))
+    return words

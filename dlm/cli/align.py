@@ -1,0 +1,126 @@
+"""`dlm align`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from dlm.cli import options
+
+if TYPE_CHECKING:
+    from dlm.alignment.contrast import TextPair
+    from dlm.formats.text import Source
+
+
+def align(
+    target: Annotated[str | None, typer.Argument(help="A text, or a sample's .json file.")] = None,
+    contrast: Annotated[str | None, typer.Argument(help="The text or sample to set against it.")] = None,
+    prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="What both texts follow or translate.")] = None,
+    pairs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="JSON Lines of prompt, target, contrast and alignments.")
+    ] = None,
+    bitext: Annotated[Path | None, typer.Option(metavar="FILE", help="Lines of `a ||| b`, already split.")] = None,
+    split: Annotated[
+        Literal["spaces", "words"] | None,
+        typer.Option(help="Cut at spaces alone, or at punctuation too. Default: spaces for --bitext, else words."),
+    ] = None,
+    pharaoh: Annotated[bool, typer.Option("--pharaoh", help="Print zero-based i-j links, a line a pair.")] = False,
+    gold: Annotated[Path | None, typer.Option(metavar="FILE", help="Pharaoh links, for the error rate.")] = None,
+    gold_base: Annotated[int | None, typer.Option(min=0, max=1, metavar="0|1", help="What --gold counts from.")] = None,
+    encoder: Annotated[str | None, typer.Option(metavar="NAME|none", help="Default: LaBSE.")] = None,
+    threshold: Annotated[
+        float, typer.Option(min=0.01, max=1, callback=options.finite, metavar="P", help="The weakest link kept.")
+    ] = 0.5,
+    model: options.Model = None,
+    tokenizer: options.Tokenizer = None,
+    alignments: Annotated[
+        str, typer.Option(metavar="auto|position|LIST", help="How tokens pair up; a list is like [[3,4],[4,5]].")
+    ] = "auto",
+    prefix: Annotated[
+        Literal["own", "shared"], typer.Option(help="What a contrast token follows: its own text or the target's.")
+    ] = "own",
+    attribute: Annotated[
+        Literal["saliency", "input_x_gradient", "integrated_gradients"] | None,
+        typer.Option(help="Explain each step's score by the tokens before it."),
+    ] = None,
+    source_lang: Annotated[str | None, typer.Option(metavar="CODE", help="For NLLB and mBART.")] = None,
+    target_lang: Annotated[str | None, typer.Option(metavar="CODE", help="For NLLB and mBART.")] = None,
+    steer: options.Steer = None,
+    kappa: options.Kappa = None,
+    layer: options.Layer = None,
+    allow_other_model: options.AllowOtherModel = False,
+    raw: options.Raw = False,
+    device: options.Device = None,
+    dtype: options.PreciseDtype = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+    output: options.Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Link the words of two texts, and explain why a model prefers one."""
+    options.exactly_one({"TARGET CONTRAST": target, "--pairs": pairs, "--bitext": bitext})
+    options.only_with("CONTRAST", contrast, {"TARGET": target})
+    options.only_with(
+        "TARGET", target, {"--prompt": prompt, "a list of --alignments": alignments not in ("auto", "position")}
+    )
+    options.at_most_one({"--model": model, "--tokenizer": tokenizer})
+    options.at_most_one({"--pharaoh": pharaoh, "--json": as_json})
+    options.only_with("--model", model, {"--attribute": attribute, "--steer": steer})
+    options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
+    options.only_with("--gold", gold, {"--gold-base": gold_base})
+
+    from dlm.cli.show_alignment import show_alignment, show_pharaoh, warn_of_alignment
+    from dlm.cli.terminal import Delivery, notice, progress_bar
+    from dlm.formats.contrasts import parse_alignments
+    from dlm.formats.text import Source
+    from dlm.models.loading import Runtime
+    from dlm.runs.align import DEFAULT_ENCODER, AlignSettings, gold_for, run_align
+    from dlm.runs.explainer import Explainer
+    from dlm.runs.vectors import VectorFile
+
+    samples = [Path(text) for text in (target, contrast) if text and _names_a_sample(text)]
+    # Like any filter, --pharaoh leaves no file behind unless one is named.
+    delivery = Delivery(output, as_json, [pairs, bitext, gold, *samples, *(steer or [])], keep=not pharaoh)
+    texts, sources = _read(target, contrast, prompt, samples, pairs, bitext)
+    settings = AlignSettings(
+        encoder=encoder or DEFAULT_ENCODER,
+        threshold=threshold,
+        already_split=split == "spaces" if split else bool(bitext),
+        alignments=parse_alignments(alignments),
+        prefix=prefix,
+        attribute=attribute,
+        device=device,
+    )
+    truth = gold_for(Source.read(gold), texts, settings, gold_base, notice) if gold else None
+    runtime = Runtime("torch", device, dtype, raw, trust_remote_code)
+    name = model or tokenizer
+    explainer = Explainer(name, runtime, source_lang, target_lang, weights=bool(model)) if name else None
+    with progress_bar() as progress:
+        doses = [explainer.dose(VectorFile.read(p), kappa, layer, allow_other_model) for p in steer or [] if explainer]
+        result = run_align(texts, settings, explainer, doses, truth, sources, progress)
+    warn_of_alignment(result, [pair.alignments or settings.alignments for pair in texts])
+    delivery.deliver(result, show_pharaoh if pharaoh else show_alignment)
+
+
+def _names_a_sample(text: str) -> bool:
+    return text.endswith(".json") and len(text) < 255 and "\0" not in text and (" " not in text or Path(text).is_file())
+
+
+def _read(
+    target: str | None,
+    contrast: str | None,
+    prompt: str | None,
+    samples: list[Path],
+    pairs: Path | None,
+    bitext: Path | None,
+) -> tuple[list["TextPair"], list["Source"]]:
+    from dlm.alignment.contrast import TextPair
+    from dlm.formats.contrasts import pair_samples, parse_bitext, parse_contrasts
+    from dlm.formats.text import Source
+
+    if path := pairs or bitext:
+        source = Source.read(path)
+        return (parse_contrasts if pairs else parse_bitext)(source), [source]
+    if len(samples) == 2:
+        sources = [Source.read(path) for path in samples]
+        return pair_samples(*sources), sources
+    return [TextPair(str(target), str(contrast), prompt or "")], []

@@ -1,0 +1,72 @@
+"""`dlm sample`."""
+
+from typing import Annotated
+
+import typer
+
+from dlm.cli import options
+
+
+def sample(
+    model: Annotated[
+        str, typer.Option("--model", "-m", metavar="MODEL", help="Local weights, or the endpoint's name for it.")
+    ],
+    prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="Default: 32 bundled prompts.")] = None,
+    prompts: options.Prompts = None,
+    max_tokens: options.MaxTokens = 128,
+    temp: options.Temperature = 1.0,
+    seed: options.Seed = 0,
+    steer: options.Steer = None,
+    kappa: options.Kappa = None,
+    layer: options.Layer = None,
+    allow_other_model: options.AllowOtherModel = False,
+    endpoint: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server.")] = None,
+    api_key: Annotated[str | None, typer.Option(metavar="KEY", help="The endpoint's key; or set DLM_API_KEY.")] = None,
+    provider: Annotated[str | None, typer.Option(metavar="NAME", help="Pin OpenRouter to this provider.")] = None,
+    skip_token_ids: Annotated[bool, typer.Option("--skip-token-ids", help="Do not ask for token ids.")] = False,
+    concurrency: options.Concurrency = 4,
+    timeout: options.Timeout = 120,
+    raw: options.Raw = False,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+    output: options.Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Record replies with their log-probabilities, from an endpoint or from local weights."""
+    options.at_most_one({"--prompt": prompt, "--prompts": prompts})
+    options.at_most_one({"--steer": steer, "--endpoint": endpoint})
+    options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
+    options.only_with("--endpoint", endpoint, {"--api-key": api_key, "--provider": provider})
+
+    import os
+
+    from dlm.cli.show_sample import show_sample
+    from dlm.cli.terminal import Delivery, notice, progress_bar
+    from dlm.formats.corpora import audit_prompts
+    from dlm.formats.prompts import parse_prompts
+    from dlm.formats.text import Source
+    from dlm.models.loading import Runtime, load_model
+    from dlm.runs.connect import connect
+    from dlm.runs.sample import SampleSettings, sample_endpoint, sample_locally
+    from dlm.runs.vectors import VectorFile
+    from dlm.runs.workbench import Workbench
+
+    delivery = Delivery(output, as_json, [prompts, *(steer or [])])
+    sources = [Source.read(prompts)] if prompts else []
+    asked = parse_prompts(sources[0]) if sources else audit_prompts() if prompt is None else {"--prompt": prompt}
+    settings = SampleSettings(max_tokens=max_tokens, temperature=temp, seed=seed)
+    vectors = [VectorFile.read(path) for path in steer or []]
+    with progress_bar() as progress:
+        if endpoint is not None:
+            key = api_key or os.environ.get("DLM_API_KEY")
+            server = connect(endpoint, model, key, provider, not skip_token_ids, concurrency, timeout)
+            run = [server.client.address.base, server.dialect.extras, model, raw, settings, [*asked.values()]]
+            server.memory = delivery.journal("sample", run)
+            result = sample_endpoint(server, asked, settings, raw, sources, progress, notice)
+        else:
+            bench = Workbench(load_model(model, Runtime(backend, device, dtype, raw, trust_remote_code)))
+            doses = [vector.dose(kappa, layer, bench, allow_other_model) for vector in vectors]
+            result = sample_locally(bench.model, asked, settings, doses, sources, progress)
+    delivery.deliver(result, show_sample)

@@ -1,0 +1,117 @@
+"""An alignment in the terminal: links, steps and the heat map."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from dlm.alignment.contrast import Step
+from dlm.alignment.pairing import Alignments
+from dlm.cli.terminal import notice, number, plain, show, table
+from dlm.formats.alignments import AlignedPair, AlignmentArtifact, ScoredLink
+from dlm.formats.contrasts import pharaoh
+
+PAIRS_SHOWN, SHIFTS_SHOWN, STRONGEST_NAMED = 40, 8, 3
+
+
+def show_pharaoh(result: AlignmentArtifact) -> None:
+    print(*map(pharaoh, result.linked_words()), sep="\n")
+    if result.error_rate is not None:
+        notice(f"Alignment error rate: {result.error_rate:.2%}")
+
+
+def warn_of_alignment(result: AlignmentArtifact, given: Sequence[Alignments]) -> None:
+    if filled := sum(step.origin == "filled" and isinstance(given[step.pair], list) for step in result.steps):
+        notice(f"Warning: the list leaves out {filled} of the target's tokens; they are paired by position.")
+
+
+def show_alignment(result: AlignmentArtifact) -> None:
+    steps = defaultdict(list)
+    for step in result.steps:
+        steps[step.pair].append(step)
+    for index, pair in enumerate(result.pairs[:PAIRS_SHOWN]):
+        if len(result.pairs) > 1:
+            show(Text(f"Pair {index + 1}", "bold"))
+        links = [link for link in result.word_links if link.pair == index]
+        show(*_words(pair, links, brief=len(result.pairs) > 1), *_shifts(pair))
+        if steps[index] and (len(result.pairs) == 1 or steps[index][0].attribution):
+            show("", _steps(steps[index]), *_heat_map(pair, steps[index]))
+        show("")
+    if len(result.pairs) > PAIRS_SHOWN:
+        show(f"The file holds all {len(result.pairs)} pairs.")
+    if result.error_rate is not None:
+        show(f"Alignment error rate: {result.error_rate:.2%}")
+
+
+def _words(pair: AlignedPair, links: Sequence[ScoredLink], brief: bool) -> Iterator[RenderableType]:
+    same = {(link.target_word, link.contrast_word) for link in links if link.target == link.contrast}
+    sides = (("target  ", pair.target, pair.target_words), ("contrast", pair.contrast, pair.contrast_words))
+    for side, (name, text, words) in enumerate(sides):
+        unchanged, line, reached = {both[side] for both in same}, Text(f"{name}  "), 0
+        for index, word in enumerate(words):
+            line += plain(text[reached : word.span[0]]) + plain(word.text, "" if index in unchanged else "bold yellow")
+            reached = word.span[1]
+        yield line
+    scored = any(link.target_logprob is not None for link in links)
+    rows = table(["link", *["contrast log p", "target log p"] * scored], "contrast → target")
+    for link in links:
+        if not (brief and link.target == link.contrast):
+            logprobs = [number(link.contrast_logprob), number(link.target_logprob)] * scored
+            rows.add_row(number(link.score), *logprobs, plain(_arrow(link.contrast, link.target)))
+    if rows.row_count:
+        yield rows
+    linked = [{link.target_word for link in links}, {link.contrast_word for link in links}]
+    for (name, _, words), taken in zip(sides, linked, strict=True):
+        if alone := [word.text for index, word in enumerate(words) if index not in taken]:
+            yield plain(f"Only in the {name.strip()}: {' '.join(alone)}")
+
+
+def _shifts(pair: AlignedPair) -> Iterator[Text]:
+    words = sorted((word.steering_shift or 0, word.text) for word in [*pair.target_words, *pair.contrast_words])
+    for name, sign in (("more", 1), ("less", -1)):
+        moved = [f"{text} {shift:+.2f}" for shift, text in words[::-sign] if shift * sign > 0.005]
+        if moved:
+            yield plain(f"The vector makes {name} likely: {', '.join([*dict.fromkeys(moved)][:SHIFTS_SHOWN])}")
+
+
+def _steps(steps: Sequence[Step]) -> Table:
+    scored = steps[0].probability is not None
+    rows = table(["target", "contrast", "origin", *["p", "contrast p", "difference"] * scored], "contrast → target")
+    for step in steps:
+        scores = [
+            number(step.probability, ".4f"),
+            number(step.contrast_prob, ".4f"),
+            number(step.contrast_prob_diff, "+.4f"),
+        ]
+        label = plain(_arrow(step.contrast_token, step.target_token))
+        rows.add_row(str(step.target_index), str(step.contrast_index), step.origin, *scores * scored, label)
+    return rows
+
+
+def _heat_map(pair: AlignedPair, steps: Sequence[Step]) -> Iterator[RenderableType]:
+    """For each step, the text before it with each token shaded; the strongest are named for a plain terminal."""
+    for step in steps:
+        if not step.attribution or not any(step.attribution):
+            continue
+        own = step.contrast_attribution or []
+        inputs = list(zip([*pair.source_tokens, *pair.target_tokens], step.attribution, strict=False))
+        others = list(zip(pair.contrast_tokens[step.contrast_index - len(own) :], own, strict=False))
+        largest = max(abs(value) for _, value in inputs + others)
+        strongest = sorted(inputs + others, key=lambda item: -abs(item[1]))[:STRONGEST_NAMED]
+        named = ", ".join(f"{token.strip() or token!r} {value:.2g}" for token, value in strongest)
+        yield ""
+        yield plain(_arrow(step.contrast_token, step.target_token), "bold") + plain(f"  most from {named}")
+        for line in filter(None, (inputs, others)):
+            yield Text.assemble("  ", *(plain(token, _shade(value / largest)) for token, value in line))
+
+
+def _shade(share: float) -> str:
+    pale = round(255 - 170 * abs(share))
+    return f"black on rgb(255,{pale},{pale})" if share >= 0 else f"black on rgb({pale},{pale},255)"
+
+
+def _arrow(contrast: str, target: str) -> str:
+    contrast, target = (text.strip() or repr(text) for text in (contrast, target))
+    return target if contrast == target else f"{contrast} → {target}"

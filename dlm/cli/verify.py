@@ -1,0 +1,95 @@
+"""`dlm verify`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from dlm.cli import options
+
+EXIT_CODES = {"PASS": 0, "LIKELY PASS": 0, "UNCERTAIN": 4, "LIKELY FAIL": 3, "FAIL": 3}
+
+
+def verify(
+    replies: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A sample, or a traffic log.")] = None,
+    file: Annotated[Path | None, typer.Option("--file", "-f", metavar="FILE", help="The same, as a flag.")] = None,
+    model: options.Model = None,
+    verifier_endpoint: Annotated[str | None, typer.Option(metavar="URL", help="A server that you trust.")] = None,
+    verifier_model: Annotated[str | None, typer.Option(metavar="NAME", help="Its name for the model.")] = None,
+    verifier_api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Its key; or set DLM_VERIFIER_API_KEY.")
+    ] = None,
+    tokenizer: options.Tokenizer = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A sample from the verifier itself, to tighten the noise.")
+    ] = None,
+    expect: Annotated[Literal["full", "8bit", "4bit"], typer.Option(help="The precision that you agreed to.")] = "full",
+    suspect: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="A model that may have written the text.")
+    ] = None,
+    n_samples: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Positions in each reply, where each costs a request.")
+    ] = 20,
+    text_only_matching: Annotated[bool, typer.Option("--text-only-matching", help="Ignore token ids.")] = False,
+    strict_text_matching: Annotated[bool, typer.Option(help="Refuse matches on a token's prefix.")] = True,
+    steer: options.Steer = None,
+    kappa: options.Kappa = None,
+    layer: options.Layer = None,
+    allow_other_model: options.AllowOtherModel = False,
+    seed: options.Seed = 0,
+    concurrency: options.Concurrency = 2,
+    timeout: options.Timeout = 120,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    dtype: options.PreciseDtype = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+    output: options.Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Tell whether a model, and a vector, wrote the replies. Exits 0 on a pass, 3 on a fail, 4 if uncertain."""
+    options.exactly_one({"FILE": replies, "--file": file})
+    options.exactly_one({"--model": model, "--verifier-endpoint": verifier_endpoint})
+    remote = {"--verifier-model": verifier_model, "--verifier-api-key": verifier_api_key}
+    options.only_with(
+        "--verifier-endpoint", verifier_endpoint, remote | {"--tokenizer": tokenizer, "--baseline": baseline}
+    )
+    options.only_with("--verifier-model", verifier_model, {"--verifier-endpoint": verifier_endpoint})
+    options.only_with("--model", model, {"--steer": steer})
+    options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
+
+    import os
+
+    from dlm.cli.show_verdict import show_verdict
+    from dlm.cli.terminal import Delivery, progress_bar
+    from dlm.formats.samples import parse_traffic
+    from dlm.formats.text import Source
+    from dlm.models.loading import Runtime
+    from dlm.runs.connect import connect
+    from dlm.runs.referees import LocalReferee, RemoteReferee
+    from dlm.runs.vectors import VectorFile
+    from dlm.runs.verify import VerifySettings, run_verify
+    from dlm.runs.workbench import Workbench
+
+    delivery = Delivery(output, as_json, [replies, file, baseline, *(steer or [])])
+    traffic = parse_traffic(Source.read(str(replies or file)))
+    vectors = [VectorFile.read(path) for path in steer or []]
+    runtime = Runtime(backend, device, dtype, trust_remote_code=trust_remote_code)
+    settings = VerifySettings(
+        expect=expect, suspect=suspect, text_only_matching=text_only_matching, strict_text_matching=strict_text_matching
+    )
+    with progress_bar() as progress:
+        if model is not None:
+            local = LocalReferee(model, runtime)
+            doses = [vector.dose(kappa, layer, Workbench(local.model()), allow_other_model) for vector in vectors]
+            verdict = run_verify(traffic, local, settings, doses, progress)
+        else:
+            key = verifier_api_key or os.environ.get("DLM_VERIFIER_API_KEY")
+            server = connect(str(verifier_endpoint), str(verifier_model), key, concurrency=concurrency, timeout=timeout)
+            server.memory = delivery.journal(
+                "verdict", [server.client.address.base, verifier_model, traffic.source.sha256]
+            )
+            own = parse_traffic(Source.read(baseline)).records if baseline else []
+            referee = RemoteReferee(server, tokenizer, n_samples, seed, own, runtime)
+            verdict = run_verify(traffic, referee, settings, progress=progress)
+    delivery.deliver(verdict, show_verdict)
+    raise typer.Exit(EXIT_CODES[verdict.verdict])

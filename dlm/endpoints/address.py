@@ -1,0 +1,57 @@
+"""Where an endpoint is, and which key may go there."""
+
+import os
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, urlsplit
+
+from dlm.errors import DlmError
+
+# A provider's own variable is used for its own host, over TLS, and for nothing else.
+PROVIDER_KEYS = {
+    "api.openai.com": "OPENAI_API_KEY",
+    "openrouter.ai": "OPENROUTER_API_KEY",
+    "api.together.xyz": "TOGETHER_API_KEY",
+    "api.together.ai": "TOGETHER_API_KEY",
+    "api.fireworks.ai": "FIREWORKS_API_KEY",
+    "api.deepseek.com": "DEEPSEEK_API_KEY",
+}
+CHAT, COMPLETIONS = "/chat/completions", "/completions"
+
+
+@dataclass(frozen=True)
+class Address:
+    base: str
+    """The URL up to and including `/v1`. It holds no secret."""
+    host: str
+    completions_only: bool
+    query: str = field(default="", repr=False)
+    key: str = field(default="", repr=False)
+
+    @classmethod
+    def parse(cls, url: str, key: str | None = None) -> "Address":
+        try:
+            parts = urlsplit(url.strip())
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise DlmError("the endpoint is not an http or https URL", "Give one such as http://127.0.0.1:8080/v1")
+        if "@" in parts.netloc:
+            raise DlmError("the endpoint's URL holds a user name or password", "Pass the key with its own flag")
+        host, path = str(parts.hostname), parts.path.rstrip("/")
+        if not key and parts.scheme == "https" and parts.port in (None, 443):
+            key = os.environ.get(PROVIDER_KEYS.get(host, ""))
+        key = (key or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise DlmError("the API key holds characters that a header cannot carry", "Copy it again")
+        base = f"{parts.scheme}://{parts.netloc}{path.removesuffix(CHAT).removesuffix(COMPLETIONS) or '/v1'}"
+        return cls(base, host, path.endswith(COMPLETIONS) and not path.endswith(CHAT), parts.query, key)
+
+    def url(self, route: str, *, at_root: bool = False) -> str:
+        return (self.base.removesuffix("/v1") if at_root else self.base) + route + "?" * bool(self.query) + self.query
+
+    def without_secrets(self, text: str, shortest: int = 4) -> str:
+        for secret in (self.key, *(value for name, value in parse_qsl(self.query) if "version" not in name)):
+            if len(secret) >= shortest:
+                text = text.replace(secret, "[key]").replace(secret.replace("/", "\\/"), "[key]")
+        return text

@@ -1,0 +1,74 @@
+"""A server that is asked in its own dialect, and never twice for what has been paid for."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from multiprocessing.pool import ThreadPool
+from typing import Any, Protocol, TypeVar
+
+from dlm.endpoints.client import Client, RejectedError
+from dlm.endpoints.dialects import Dialect
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CONCURRENCY = 4
+
+
+class Memory(Protocol):
+    def get(self, question: Any) -> Any: ...
+    def put(self, question: Any, answer: Any) -> None: ...
+
+
+@dataclass
+class Endpoint:
+    client: Client
+    dialect: Dialect
+    model: str
+    concurrency: int = CONCURRENCY
+    memory: Memory | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def ask(
+        self, route: str, wanted: dict[str, Any], read: Callable[[dict[str, Any], dict[str, Any]], Result]
+    ) -> Result:
+        """What `read` makes of the request that was really sent and its reply. A reply it refuses is not kept."""
+        if self.memory and (known := self.memory.get([route, wanted])):
+            return read(known["request"], known["response"])
+        sent, response = self._negotiate(route, {"model": self.model} | wanted)
+        result = read(sent, response)
+        if self.memory:
+            self.memory.put([route, wanted], {"request": sent, "response": response})
+        return result
+
+    def each(self, work: Callable[[Item], Result], items: Sequence[Item], done: Callable[[int], None]) -> list[Result]:
+        """Concurrently, in order. After a failure nothing new starts, and what is under way may finish."""
+        failures: list[BaseException] = []
+        results: dict[int, Result] = {}
+
+        def attempt(index: int) -> None:
+            try:
+                if not failures:
+                    results[index] = work(items[index])
+            except Exception as error:
+                failures.append(error)
+
+        # Unlike an executor's, this pool's threads do not hold the program open after Ctrl-C.
+        with ThreadPool(self.concurrency) as pool:
+            for _ in pool.imap_unordered(attempt, range(len(items))):
+                done(len(results))
+        if failures:
+            raise failures[0]
+        return [results[index] for index in range(len(items))]
+
+    def _negotiate(self, route: str, wanted: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        while True:
+            sent = self.dialect.body(route, wanted)
+            try:
+                return sent, self.client.post(route, sent)
+            except RejectedError as error:
+                complaint = error.cause.removeprefix(self.client.address.base)
+                with self._lock:
+                    learned_meanwhile = self.dialect.body(route, wanted) != sent
+                    if not (learned_meanwhile or self.dialect.give_way(route, sent, complaint)):
+                        raise

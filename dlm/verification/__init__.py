@@ -1,0 +1,1 @@
+"""Engines that tell whether a model wrote some replies."""

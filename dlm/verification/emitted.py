@@ -1,0 +1,110 @@
+"""The emitted-token test: could the reference have drawn these tokens? It needs no reported values.
+
+Each test is a likelihood ratio, so an honest server reaches odds of N at most once in N runs, however short
+or peculiar the text.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from dlm.values import Flags, Floats
+from dlm.verification.evidence import Evidence
+
+# Another model's text looks to the reference like its own with the log-probabilities shrunk by about this share.
+FOREIGN_SHRINKAGE = 0.09
+# Rounding shrinks them too, by this multiple of the squared noise.
+SHRINKAGE_BY_NOISE = 0.4
+COOLER_SHRINKAGE = -0.1
+# A greedy token misses if it trails the best by more than this many times the noise.
+GREEDY_MARGIN, HONEST_MISSES, FOREIGN_MISSES = 6, 0.01, 0.15
+# A writer may run cooler than it declares, to hide its excess surprise.
+SUSPECT_COOLING = (1.0, 0.85, 0.7, 0.5)
+
+
+@dataclass(frozen=True)
+class Emitted:
+    positions: int
+    log_ratio: float
+    """Foreign text against honest text."""
+    cooler_log_ratio: float
+    """A colder or truncated sampler against the declared one."""
+    greedy_misses: int
+    expected_log_ratio: float
+    """What foreign text of this length would score on average: the test's power."""
+
+
+def emitted_test(evidence: Evidence, noise: float) -> Emitted | None:
+    usable = evidence[_testable(evidence)]
+    if not len(usable):
+        return None
+    greedy, sampled = usable[usable.temperature == 0], usable[usable.temperature > 0]
+    misses = int(np.sum(greedy.top[:, 0] - greedy.emitted > GREEDY_MARGIN * max(noise, 0.01)))
+    per_miss, per_hit = math.log(FOREIGN_MISSES / HONEST_MISSES), math.log((1 - FOREIGN_MISSES) / (1 - HONEST_MISSES))
+
+    honest = 1 - min(SHRINKAGE_BY_NOISE * noise**2, 0.5)
+    # The mass below the list is exact at temperature 1 and overstated under it, which can only acquit.
+    with_rest = sampled.temperature <= 1
+    own, foreign = (_Draws(sampled, share, with_rest) for share in (honest, honest - FOREIGN_SHRINKAGE))
+    declared, cooler = (_Draws(sampled, share, np.zeros_like(with_rest)) for share in (1, 1 - COOLER_SHRINKAGE))
+    return Emitted(
+        positions=len(usable),
+        log_ratio=foreign.total - own.total + misses * per_miss + (len(greedy) - misses) * per_hit,
+        cooler_log_ratio=cooler.total - declared.total,
+        greedy_misses=misses,
+        expected_log_ratio=foreign.divergence(own)
+        + len(greedy) * (FOREIGN_MISSES * per_miss + (1 - FOREIGN_MISSES) * per_hit),
+    )
+
+
+def suspect_test(reference: Evidence, suspect: Evidence) -> float | None:
+    """The log-likelihood ratio of the same text under the suspect and the reference, each at its best temperature."""
+    reference, suspect = reference[_testable(reference)], suspect[_testable(suspect)]
+    if not len(reference) or not len(suspect):
+        return None
+    if np.isinf(reference.emitted).any() and len(reference) == len(suspect):
+        # A remote reference does not say how unlikely a token outside its list is, so neither side is told.
+        floor = np.nanmin(reference.top, axis=1)
+        return _best_fit(suspect, floor) - _best_fit(reference, floor)
+    return _best_fit(suspect, -100.0) - _best_fit(reference, -100.0)
+
+
+def _best_fit(evidence: Evidence, floor: Floats | float) -> float:
+    totals = []
+    for cooling in SUSPECT_COOLING:
+        power = 1 / (cooling * np.maximum(evidence.temperature, 0.3))
+        normaliser = logsumexp(_weights(evidence, power, np.ones(len(evidence), bool)), axis=1)
+        totals.append(np.sum(np.maximum(power * evidence.emitted - normaliser, power * floor)))
+    return float(max(totals))
+
+
+def _testable(evidence: Evidence) -> Flags:
+    known = ~np.isnan(evidence.temperature) & ~np.isnan(evidence.emitted) & np.isfinite(evidence.top[:, 0])
+    return np.asarray(known & evidence.plainly_sampled.astype(bool))
+
+
+def _weights(evidence: Evidence, power: Floats, with_rest: Flags) -> Floats:
+    """Log weights of the listed tokens, and of the rest taken as so many more of the last one."""
+    top = evidence.top.astype(np.float64)
+    rest = np.log(np.maximum(1 - np.nansum(np.exp(top), axis=1), 1e-6)) + (power - 1) * np.nanmin(
+        top, axis=1, initial=0
+    )
+    return np.column_stack([np.nan_to_num(power[:, None] * top, nan=-np.inf), np.where(with_rest, rest, -np.inf)])
+
+
+class _Draws:
+    """The reference's distributions with their log-probabilities scaled by `share`, at the declared temperature."""
+
+    def __init__(self, evidence: Evidence, share: float, with_rest: Flags) -> None:
+        power, last = share / evidence.temperature, np.nanmin(evidence.top, axis=1, initial=0)
+        weights = _weights(evidence, power, with_rest)
+        normaliser = logsumexp(weights, axis=1) if len(evidence) else np.zeros(0)
+        self.logprobs = weights - normaliser[:, None]
+        drawn = power * np.maximum(evidence.emitted, last) - normaliser
+        self.total = float(drawn[with_rest | (evidence.emitted >= last)].sum())
+
+    def divergence(self, other: "_Draws") -> float:
+        possible = np.isfinite(self.logprobs)
+        return float(np.exp(self.logprobs[possible]) @ (self.logprobs[possible] - other.logprobs[possible]))

@@ -1,0 +1,113 @@
+"""Reported and recomputed values side by side, a row for each position."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from dlm.values import Flags, Floats, Ints, Progress, silent
+from dlm.verification.matching import match_texts
+from dlm.verification.records import Candidate
+from dlm.verification.reference import TOP_TOKENS, Expectation, Reference
+from dlm.verification.replay import Replay
+
+ALTERNATIVES = 5
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is not known is NaN."""
+
+    record: Ints
+    step: Ints
+    temperature: Floats
+    plainly_sampled: Ints
+    reported: Floats
+    """`[positions, 1 + ALTERNATIVES]`: the token that was written, then other likely ones."""
+    recomputed: Floats
+    top: Floats
+    """`[positions, TOP_TOKENS]`: the reference's highest log-probabilities."""
+    top_ids: Ints
+    emitted: Floats
+    """The reference's log-probability of the token that was written; minus infinity if it is below `top`."""
+
+    def __len__(self) -> int:
+        return len(self.step)
+
+    def __getitem__(self, rows: Ints | Flags | slice) -> "Evidence":
+        return Evidence(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Evidence"]) -> "Evidence":
+        parts = parts or [cls.blank(0)]
+        return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
+
+    @classmethod
+    def blank(cls, positions: int) -> "Evidence":
+        record, step, plain = np.zeros((3, positions), int)
+        temperature, emitted = np.full((2, positions), np.nan)
+        reported, recomputed = np.full((2, positions, 1 + ALTERNATIVES), np.nan)
+        top, top_ids = np.full((positions, TOP_TOKENS), np.nan), np.full((positions, TOP_TOKENS), -1)
+        return cls(record, step, temperature, plain, reported, recomputed, top, top_ids, emitted)
+
+
+def gather(
+    replays: Sequence[Replay], reference: Reference, strict: bool = True, progress: Progress = silent
+) -> Evidence:
+    parts = {index: _rows(index, replays[index], found, strict) for index, found in reference.expect(replays, progress)}
+    return Evidence.joined([parts[index] for index in sorted(parts)])
+
+
+def _rows(index: int, replay: Replay, expectations: Sequence[Expectation], strict: bool) -> Evidence:
+    rows, record = Evidence.blank(len(expectations)), replay.record
+    rows.record[:], rows.plainly_sampled[:] = index, record.plainly_sampled
+    rows.temperature[:] = np.nan if record.temperature is None else record.temperature
+    for row, expected in enumerate(expectations):
+        step, top = replay.steps[expected.step], expected.logprobs[:TOP_TOKENS]
+        rows.step[row], rows.top[row, : len(top)] = expected.step, top
+        rows.top_ids[row, : len(top)] = [-1 if token is None else token for token in expected.ids[:TOP_TOKENS]]
+        rows.emitted[row] = _emitted(Candidate.model_construct(id=step.id, token=step.text), expected, strict)
+        if not (token := step.reported):
+            continue
+        others = [
+            other
+            for other in token.alternatives
+            if other.logprob is not None and (token.logprob is None or not _same(other, token))
+        ][:ALTERNATIVES]
+        rows.reported[row, : 1 + len(others)] = [token.logprob, *(other.logprob for other in others)]
+        rows.recomputed[row, 0] = rows.emitted[row] if np.isfinite(rows.emitted[row]) else np.nan
+        places = _places([token, *others], expected, replay.by_id, strict)[1:]
+        for column, (other, place) in enumerate(zip(others, places, strict=True), 1):
+            if place is not None:
+                rows.recomputed[row, column] = expected.logprobs[place]
+            elif replay.by_id and _have_ids([other], expected):
+                # It is below the reference's list, so the two differ by at least this much.
+                rows.recomputed[row, column] = top[-1] if rows.reported[row, column] > top[-1] else np.nan
+    return rows
+
+
+def _same(first: Candidate, second: Candidate) -> bool:
+    return first.id == second.id if None not in (first.id, second.id) else first.token == second.token
+
+
+def _emitted(written: Candidate, expected: Expectation, strict: bool) -> float:
+    if expected.emitted is not None:
+        return expected.emitted
+    if _have_ids([written], expected):
+        [place] = _places([written], expected, True, strict)
+    else:
+        # The reply's own characters are exact, and a loose match would be another token.
+        place = expected.texts.index(written.token) if written.token in expected.texts else None
+        if not written.token or "\ufffd" in written.token:
+            return np.nan
+    return -np.inf if place is None else float(expected.logprobs[place])
+
+
+def _places(candidates: Sequence[Candidate], expected: Expectation, by_id: bool, strict: bool) -> list[int | None]:
+    if by_id and _have_ids(candidates, expected):
+        return [expected.ids.index(each.id) if each.id in expected.ids else None for each in candidates]
+    return match_texts([each.token for each in candidates], expected.texts, strict)
+
+
+def _have_ids(candidates: Sequence[Candidate], expected: Expectation) -> bool:
+    return bool(expected.ids) and expected.ids[0] is not None and all(each.id is not None for each in candidates)

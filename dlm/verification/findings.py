@@ -1,0 +1,147 @@
+"""The likely cause, in plain words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median_low
+
+from dlm.verification.deployment import Deployment
+from dlm.verification.noise import Noise, Precision
+from dlm.verification.paired import TOLERANCE, Paired
+from dlm.verification.replay import Replay
+from dlm.verification.weighing import BENEFIT_OF_THE_DOUBT, CLEAR, Tests, band_of
+
+OPENING_DOMINATES = 1.3
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is known beside the tests' results."""
+
+    replays: Sequence[Replay]
+    expect: Precision = "full"
+    full_noise: Noise | None = None
+    four_bit_noise: Noise | None = None
+    suspect: str | None = None
+
+    @property
+    def extra_prompt_tokens(self) -> int:
+        """By the server's own count, how much longer its typical prompt is than the reference's."""
+        extra = [
+            counted - len(each.prompt_ids)
+            for each in self.replays
+            if each.prompt_ids and (counted := len(each.record.prompt_ids or []) or each.record.prompt_tokens)
+        ]
+        return median_low(extra) if extra else 0
+
+
+def findings_of(tests: Tests, context: Context) -> list[str]:
+    parts = (_of_steering, _of_values, _of_text, _of_records, _of_power)
+    return [finding for part in parts for finding in part(tests, context)]
+
+
+def _of_steering(tests: Tests, context: Context) -> Iterator[str]:
+    if tests.deployment:
+        yield _deployed(tests.deployment)
+    elif tests.steered:
+        yield "Without log-probabilities from the server, the vector's strength cannot be measured."
+
+
+def _deployed(found: Deployment) -> str:
+    estimate = (
+        f"{found.applied_fraction:.2f} of the calibrated strength ({found.interval[0]:.2f} to {found.interval[1]:.2f})"
+    )
+    side = "later" if found.layer_offset > 0 else "earlier"
+    return {
+        "applied": f"The vector is applied, at {estimate}.",
+        "absent": f"The vector is absent: the server applies {estimate}. llama.cpp drops a file that it cannot use.",
+        "reversed": f"The vector is reversed: the server applies {estimate}.",
+        "mis-scaled": f"The vector is mis-scaled: the server applies {estimate}.",
+        "another layer": f"The vector is at another layer: {abs(found.layer_offset)} {side} than it was calibrated.",
+        "unresolved": f"The vector's strength is not settled. The best fit is {estimate}.",
+    }[found.state]
+
+
+def _of_values(tests: Tests, context: Context) -> Iterator[str]:
+    paired, extra = tests.paired, context.extra_prompt_tokens
+    if paired and paired.scaled_by:
+        yield f"The log-probabilities are temperature-scaled, by {paired.scaled_by:.2g}; that was undone to compare them."
+    explained = tests.deployment is not None and tests.deployment.state not in ("applied", "unresolved")
+    if paired and tests.accuses("paired") and not explained:
+        yield f"{_cause(paired, context)}: {_size(paired)}."
+    elif paired and context.full_noise and paired.gap > 1.2 * TOLERANCE * context.full_noise.level and not explained:
+        yield f"The weights look quantised, within what --expect {context.expect} allows: {_size(paired)}."
+    if extra:
+        inserted = next((f' It added "{each.inserted[:200]}".' for each in context.replays if each.inserted), "")
+        yield f"By its own count the server's prompt differs from the reference's by {extra:+d} tokens.{inserted}"
+
+
+def _cause(paired: Paired, context: Context) -> str:
+    odd = [str(record + 1) for record, reply in paired.replies.items() if reply.log_odds() > BENEFIT_OF_THE_DOUBT]
+    fine = sum(reply.log_odds() < -CLEAR and reply.excess < 0.6 for reply in paired.replies.values())
+    limit = context.four_bit_noise
+    beyond_quantising = limit is not None and paired.gap > limit.level * (1.1 if context.expect != "4bit" else 1)
+    if context.extra_prompt_tokens > 1 or (context.extra_prompt_tokens and not beyond_quantising):
+        return "A hidden system prompt or another template is likely"
+    if odd and fine >= max(len(paired.replies) // 4, 1):
+        return f"Only some replies differ ({', '.join(odd[:10])}), as if another model served some requests"
+    if paired.opening_ratio > OPENING_DOMINATES and not beyond_quantising:
+        return "A hidden system prompt or another template is likely, as replies differ most where they open"
+    if beyond_quantising:
+        return "Another model is likely, as the difference is more than 4-bit rounding would cause"
+    return "Quantised weights are likely, or a close relative such as a fine-tune"
+
+
+def _size(paired: Paired) -> str:
+    return (
+        f"log-probabilities differ by {paired.gap:.2g} nats, "
+        f"{paired.gap / paired.noise.level:.1f} times the honest noise of {paired.noise.level:.2g}"
+    )
+
+
+def _of_text(tests: Tests, context: Context) -> Iterator[str]:
+    values_match = tests.paired is not None and not tests.accuses("paired")
+    if tests.accuses("suspect"):
+        yield f"Another model wrote the text: {context.suspect} explains it far better than the reference."
+    if values_match and (tests.accuses("emitted") or tests.accuses("suspect")):
+        yield (
+            "The log-probabilities did not produce this text: they are the reference's, and the tokens are not "
+            "plausible draws from them. Another model wrote it, or a sampler hotter than the one declared."
+        )
+    elif not tests.paired and tests.accuses("emitted"):
+        yield "The tokens are too surprising for the reference: another model is likely, or a hotter sampler."
+    if tests.cooler and not tests.accuses("suspect"):
+        yield "Another sampler is likely: the text is more predictable than declared, as with top-k, top-p or cooling."
+
+
+def _of_records(tests: Tests, context: Context) -> Iterator[str]:
+    records = [each.record for each in context.replays]
+    if filler := sum(record.placeholders for record in records):
+        yield f"Left out {filler} placeholder log-probabilities, such as speculative decoding leaves."
+    if not tests.paired:
+        yield "There are no log-probabilities to compare, so only the text could be tested."
+    if undeclared := sum(record.temperature is None or not record.plainly_sampled for record in records):
+        yield f"The text of {undeclared} replies is untested: they declare no temperature, or a penalty or grammar."
+    if hidden := sum(each.hides_thinking for each in context.replays):
+        yield f"{hidden} of the replies follow thinking whose tokens the server withheld, and were left out."
+
+
+def _of_power(tests: Tests, context: Context) -> Iterator[str]:
+    band = band_of(tests.probability())
+    if band == "UNCERTAIN":
+        needed = tests.tokens_needed()
+        yield (
+            f"Too little evidence: about {needed} more tokens would settle it."
+            if needed
+            else "More tokens like these would not settle it. Sample with log-probabilities and a declared temperature."
+        )
+    if "PASS" not in band:
+        return
+    if tests.paired:
+        tolerated = TOLERANCE * tests.paired.noise.level
+        yield f"This cannot rule out changes under {tolerated:.2g} nats, which pass as noise."
+    else:
+        yield "Text alone cannot rule out quantised weights or a hidden system prompt."
+    if not tests.emitted or tests.emitted.expected_log_ratio < BENEFIT_OF_THE_DOUBT:
+        yield "There was too little testable text to rule out another model writing while this one supplies the values."
+    if tests.suspect is None:
+        yield "This cannot exclude a smaller model that writes at a lower temperature; name one with --suspect."

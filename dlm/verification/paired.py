@@ -1,0 +1,128 @@
+"""The paired test: are the reported values those of the reference, within honest noise?"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_ndtr, logsumexp
+
+from dlm.values import Floats
+from dlm.verification.evidence import Evidence
+from dlm.verification.noise import Noise, centred, gaps
+
+# Another honest implementation may be this much noisier than the one that was measured.
+TOLERANCE = 1.25
+# The relative spread of one position's gap, and what no number of positions averages away.
+POSITION_SPREAD, LASTING_SPREAD = 0.52, 0.04
+# No position counts for more than this many times the noise, so that one that is out of step cannot decide.
+CAP = 8
+MIN_POSITIONS = 4
+# A changed prompt shows most at the opening of a reply, and a cheat may touch only some replies.
+OPENING_STEPS = 6
+OPENING_TOLERANCE, REPLY_TOLERANCE, PART_PRIOR = 1.15, 1.5, 0.25
+# Where the server admits to a longer prompt, only values far closer than the noise acquit it.
+LONGER_PROMPT_TOLERANCE = 0.4
+
+
+def log_odds(z: float) -> float:
+    return float(log_ndtr(z) - log_ndtr(-z))
+
+
+@dataclass(frozen=True)
+class Window:
+    """Some positions' mean gap, as a multiple of what is tolerated there."""
+
+    excess: float
+    positions: float
+    noise_positions: float
+
+    def log_odds(self, times: float = 1) -> float:
+        if self.positions * times < MIN_POSITIONS:
+            return -math.inf
+        variance = POSITION_SPREAD**2 * (1 / self.positions + 1 / self.noise_positions) / times + LASTING_SPREAD**2
+        return log_odds(math.log(max(self.excess, 1e-3)) / math.sqrt(variance))
+
+
+@dataclass(frozen=True)
+class Paired:
+    gaps: Floats
+    """For each row of the evidence; NaN where nothing could be compared."""
+    noise: Noise
+    whole: Window
+    opening: Window
+    replies: dict[int, Window]
+    scaled_by: float | None
+    """The temperature that the server's values turned out to be divided by."""
+    reported: Floats
+    """The reported values with that scaling undone."""
+
+    @property
+    def positions(self) -> int:
+        return int(np.isfinite(self.gaps).sum())
+
+    @property
+    def gap(self) -> float:
+        return float(np.nanmean(self.gaps))
+
+    @property
+    def opening_ratio(self) -> float:
+        return self.opening.excess * OPENING_TOLERANCE / max(self.whole.excess, 1e-9)
+
+    def log_odds(self, times: float = 1) -> float:
+        """That the gap is beyond tolerance: overall, at the openings, or in any one reply."""
+        priors = [1, PART_PRIOR, *[PART_PRIOR / len(self.replies)] * len(self.replies)]
+        odds = [self.whole.log_odds(times), self.opening.log_odds(times)]
+        return float(logsumexp([*odds, *(reply.log_odds() for reply in self.replies.values())], b=priors))
+
+
+def paired_test(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> Paired | None:
+    reported, scaled_by = _unscaled(evidence)
+    found = gaps(reported, evidence.recomputed)
+    known = np.isfinite(found)
+    if not known.any():
+        return None
+    weights = np.where(np.isfinite(reported - evidence.recomputed).sum(axis=1) > 1, 1.0, 0.5) * known
+    tolerated = noise.level * (LONGER_PROMPT_TOLERANCE if longer_prompt else TOLERANCE)
+    excess = np.minimum(np.nan_to_num(found), CAP * noise.level) / tolerated
+
+    def window(rows: NDArray[Any], slack: float) -> Window:
+        count = float(weights[rows].sum())
+        return Window(float(excess[rows] @ weights[rows]) / max(count, 0.5) / slack, count, noise.positions)
+
+    starts = np.flatnonzero(np.diff(evidence.record, prepend=-1))
+    by_reply = np.split(np.arange(len(evidence)), starts[1:])
+    replies = {int(evidence.record[rows[0]]): window(rows, REPLY_TOLERANCE) for rows in by_reply}
+    opening = window(evidence.step < OPENING_STEPS, OPENING_TOLERANCE)
+    return Paired(found, noise, window(known, 1), opening, replies, scaled_by, reported)
+
+
+def _unscaled(evidence: Evidence) -> tuple[Floats, float | None]:
+    """Some servers report values after temperature. Take that reading wherever it fits far better."""
+    reported, scaled_by = evidence.reported.copy(), None
+    declared = np.nan_to_num(evidence.temperature, nan=0)
+    for temperature in np.unique(declared):
+        part = evidence[declared == temperature]
+        best = _mean_gap(part.reported, part) / 2
+        for candidate in (temperature, _fitted_temperature(part)):
+            if candidate > 0 and (gap := _mean_gap(values := _before(part, candidate), part)) < best:
+                reported[declared == temperature], scaled_by, best = values, float(candidate), gap / 2
+    return reported, scaled_by
+
+
+def _before(evidence: Evidence, temperature: float) -> Floats:
+    normaliser = logsumexp(np.nan_to_num(evidence.top / temperature, nan=-np.inf), axis=1)
+    return np.asarray((evidence.reported + np.where(np.isfinite(normaliser), normaliser, 0)[:, None]) * temperature)
+
+
+def _fitted_temperature(evidence: Evidence) -> float:
+    unknown = 0 * (evidence.reported - evidence.recomputed)
+    reported, recomputed = centred(evidence.reported + unknown), centred(evidence.recomputed + unknown)
+    size = np.nansum(reported**2)
+    return float(np.nansum(reported * recomputed) / size) if size and len(evidence) >= MIN_POSITIONS else 0.0
+
+
+def _mean_gap(reported: Floats, evidence: Evidence) -> float:
+    found = gaps(reported, evidence.recomputed)
+    return float(np.nanmean(found)) if np.isfinite(found).any() else math.inf

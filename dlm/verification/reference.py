@@ -1,0 +1,73 @@
+"""What a trusted copy of the model expects at each position of a reply."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from dlm.models.protocol import Model
+from dlm.models.reading import read_states
+from dlm.models.tokenizer import Passage
+from dlm.values import Floats, Ints, Progress, silent
+from dlm.verification.replay import LocalVocabulary, Replay, Vocabulary
+
+TOP_TOKENS = 32
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """The likeliest tokens at one step, best first."""
+
+    step: int
+    logprobs: Floats
+    ids: Sequence[int | None]
+    texts: Sequence[str | None]
+    emitted: float | None = None
+    """The log-probability of the token that was written, if the reference can give it wherever it ranks."""
+
+
+class Reference(Protocol):
+    @property
+    def vocabulary(self) -> Vocabulary | None: ...
+    def expect(self, replays: Sequence[Replay], progress: Progress) -> Iterator[tuple[int, list[Expectation]]]:
+        """Each replay's index with its expectations, in any order."""
+
+
+@dataclass
+class LocalReference:
+    """Local weights: every position, in one pass."""
+
+    model: Model
+    shifts: dict[int, Floats] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.vocabulary = LocalVocabulary(self.model.tokenizer)
+
+    def expect(self, replays: Sequence[Replay], progress: Progress = silent) -> Iterator[tuple[int, list[Expectation]]]:
+        model, written = self.model, [index for index, replay in enumerate(replays) if replay.steps]
+        for index in written:
+            model.require_room(len(replays[index].ids), f"record {index + 1}")
+        passages = [self._passage(replays[index]) for index in written]
+        steering = {layer: np.broadcast_to(shift, (len(passages), len(shift))) for layer, shift in self.shifts.items()}
+        for done, (row, states) in enumerate(read_states(model, passages, [model.shape.layers - 1], steering), 1):
+            progress("Scoring", done, len(passages))
+            yield written[row], self._expectations(states[0], np.array([s.id for s in replays[written[row]].steps]))
+
+    def _passage(self, replay: Replay) -> Passage:
+        prompt = replay.prompt_ids or self.model.tokenizer.encode_prompt("")
+        return Passage([*prompt, *replay.ids[-len(replay.steps) : -1]], len(prompt) - 1)
+
+    def _expectations(self, states: Floats, written: Ints) -> list[Expectation]:
+        backend, ops, texts = self.model.backend, self.model.backend.ops, self.model.tokenizer.texts
+        expectations = []
+        for part in self.model.vocabulary_slices(len(states), backend.capacity.head_logits):
+            logprobs = ops.log_softmax(backend.logits(ops.array(states[part])))
+            best = ops.top_ids(logprobs, min(TOP_TOKENS, logprobs.shape[-1]))
+            top, emitted = (ops.numpy(ops.take(logprobs, ids)) for ids in (best, ops.array(written[part, None])))
+            if not np.isfinite(top).all():
+                raise self.model.non_finite()
+            for row, ids in enumerate(ops.numpy(best).tolist()):
+                spelt = [texts[token] if token < len(texts) else None for token in ids]
+                expectations.append(Expectation(part.start + row, top[row], ids, spelt, float(emitted[row, 0])))
+        return expectations

@@ -1,0 +1,98 @@
+"""The verdict, with LOGIC's four metrics beside it."""
+
+import warnings
+
+import numpy as np
+
+from dlm.values import Floats, Value
+from dlm.verification.deployment import Deployment
+from dlm.verification.emitted import emitted_test
+from dlm.verification.evidence import Evidence
+from dlm.verification.findings import Context, findings_of
+from dlm.verification.noise import Noise
+from dlm.verification.paired import TOLERANCE, paired_test
+from dlm.verification.weighing import Band, Tests, band_of
+
+
+class Metrics(Value):
+    """Over every matched pair of values. They are reported, and do not decide."""
+
+    ks_statistic: float | None = None
+    p_value: float | None = None
+    correlation: float | None = None
+    mean_difference: float | None = None
+
+
+class Position(Value):
+    record: int
+    step: int
+    token: str
+    reported: float | None
+    recomputed: float | None
+    gap: float | None
+
+
+class Verdict(Metrics):
+    verdict: Band
+    same_model_probability: float
+    findings: list[str]
+    tokens_needed: int | None
+    n_tokens: int
+    n_compared: int
+    gap: float | None
+    noise: float
+    noise_source: str
+    log_odds: dict[str, float]
+    steering: Deployment | None
+    positions: list[Position]
+
+
+def run_tests(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> Tests:
+    paired = paired_test(evidence, noise, longer_prompt)
+    # The text is excused only as much rounding as the values show.
+    rounding = min(noise.level, TOLERANCE * paired.gap) if paired else noise.level
+    return Tests(len(evidence), paired, emitted_test(evidence, rounding))
+
+
+def verdict_of(tests: Tests, evidence: Evidence, noise: Noise, context: Context) -> Verdict:
+    probability, paired = tests.probability(), tests.paired
+    reported = paired.reported if paired else evidence.reported
+    columns = (reported[:, 0], evidence.emitted, paired.gaps if paired else np.full(len(evidence), np.nan))
+    known = zip(*(np.where(np.isfinite(column), column.round(4), None).tolist() for column in columns), strict=True)  # type: ignore[call-overload]
+    return Verdict(
+        **dict(logic_metrics(reported, evidence.recomputed)),
+        verdict=band_of(probability),
+        same_model_probability=probability,
+        findings=findings_of(tests, context),
+        tokens_needed=tests.tokens_needed() if band_of(probability) == "UNCERTAIN" else None,
+        n_tokens=len(evidence),
+        n_compared=paired.positions if paired else 0,
+        gap=paired.gap if paired else None,
+        noise=noise.level,
+        noise_source=noise.source,
+        log_odds={name: np.clip(odds, -1e6, 1e6) for name, odds in tests.accusations().items()},
+        steering=tests.deployment,
+        positions=[
+            Position(
+                record=r, step=s, token=context.replays[r].steps[s].text, reported=ours, recomputed=theirs, gap=gap
+            )
+            for r, s, (ours, theirs, gap) in zip(evidence.record.tolist(), evidence.step.tolist(), known, strict=True)
+        ],
+    )
+
+
+def logic_metrics(reported: Floats, recomputed: Floats) -> Metrics:
+    from scipy.stats import ks_2samp
+
+    matched = np.isfinite(reported - recomputed)
+    first, second = reported[matched], recomputed[matched]
+    if not len(first):
+        return Metrics()
+    with warnings.catch_warnings(action="ignore"):  # It says when it falls back to the asymptotic p-value.
+        test = ks_2samp(first, second)
+    return Metrics(
+        ks_statistic=test.statistic,
+        p_value=np.nan_to_num(test.pvalue, nan=1),
+        correlation=np.corrcoef(first, second)[0, 1] if first.std() and second.std() else None,
+        mean_difference=np.abs(first - second).mean(),
+    )

@@ -1,0 +1,83 @@
+"""From the tests' odds to one probability and its verdict."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+from dlm.verification.deployment import RIGHT_WITHIN, WRONG_BEYOND, Deployment
+from dlm.verification.emitted import Emitted
+from dlm.verification.paired import Paired
+
+Band = Literal["PASS", "LIKELY PASS", "UNCERTAIN", "LIKELY FAIL", "FAIL"]
+
+BANDS: tuple[tuple[float, Band], ...] = ((0.9, "PASS"), (0.7, "LIKELY PASS"), (0.3, "UNCERTAIN"), (0.1, "LIKELY FAIL"))
+# An accusation starts at odds of 1 to 50, so that it takes about 100 to 1 to fail a server.
+BENEFIT_OF_THE_DOUBT = math.log(50)
+MIN_POSITIONS_TO_PASS = 16
+# Text alone cannot exclude a smaller model that writes cool, which holds it to LIKELY PASS.
+TEXT_ONLY_DOUBT = math.log(0.15)
+CLEAR = 5.0
+TYPICAL_TEXT_ONLY_TOKENS = 512
+
+
+def band_of(probability: float) -> Band:
+    return next((band for floor, band in BANDS if probability > floor), "FAIL")
+
+
+@dataclass(frozen=True)
+class Tests:
+    tokens: int
+    paired: Paired | None
+    emitted: Emitted | None
+    suspect: float | None = None
+    steered: bool = False
+    deployment: Deployment | None = None
+
+    @property
+    def cooler(self) -> bool:
+        return self.emitted is not None and self.emitted.cooler_log_ratio > CLEAR
+
+    def accusations(self, times: float = 1) -> dict[str, float]:
+        """Each test's log odds against the server, were there `times` as much evidence of the same kind."""
+        odds = {
+            "paired": self.paired and self.paired.log_odds(times),
+            "emitted": self.emitted and self.emitted.log_ratio * times,
+            "suspect": self.suspect and self.suspect * times,
+            "deployment": self.deployment and self.deployment.log_odds_beyond(RIGHT_WITHIN, times),
+        }
+        return {name: value - BENEFIT_OF_THE_DOUBT for name, value in odds.items() if value is not None}
+
+    def accuses(self, test: str) -> bool:
+        return self.accusations().get(test, -math.inf) > 0
+
+    def probability(self, times: float = 1) -> float:
+        against = np.clip([self._doubt(times), *self.accusations(times).values()], -30, 30)
+        return float(expit(-logsumexp(against)))
+
+    def tokens_needed(self) -> int | None:
+        """How many more would settle an uncertain verdict if they looked like these; None if no number would."""
+        if not self.tokens:
+            return TYPICAL_TEXT_ONLY_TOKENS
+        for times in 1.2 ** np.arange(1, 45):
+            if band_of(self.probability(times)) != "UNCERTAIN":
+                return math.ceil(self.tokens * (times - 1))
+        # A short text may lean the wrong way by chance, so go by the test's power and not by its result.
+        if self.emitted and not (self.paired or self.cooler or self.steered) and self.emitted.expected_log_ratio:
+            return max(math.ceil(self.tokens * (CLEAR / self.emitted.expected_log_ratio - 1)), self.tokens)
+        return None
+
+    def _doubt(self, times: float) -> float:
+        """The log odds of what has not been ruled out. Even odds, 0, where nothing has."""
+        doubt = 0.0
+        if self.paired and self.paired.positions * times >= MIN_POSITIONS_TO_PASS:
+            doubt = self.paired.log_odds(times)
+        elif self.emitted and self.emitted.positions * times >= MIN_POSITIONS_TO_PASS:
+            cleared = self.suspect is not None and self.suspect * times < -CLEAR
+            if not self.cooler:
+                doubt = max(self.emitted.log_ratio * times, -math.inf if cleared else TEXT_ONLY_DOUBT)
+        if self.steered:
+            doubt = max(doubt, self.deployment.log_odds_beyond(WRONG_BEYOND, times) if self.deployment else 0)
+        return min(doubt, 0)
