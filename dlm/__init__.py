@@ -4,12 +4,22 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
+    "alignment.contrast": ["TextPair"],
     "errors": ["DlmError"],
+    "formats.control_vectors": ["llama_cpp_buffer"],
+    "formats.samples": ["parse_traffic"],
     "formats.text": ["Source"],
     "models.loading": ["Runtime", "load_model"],
+    "runs.align": ["AlignSettings", "run_align"],
+    "runs.connect": ["connect"],
+    "runs.explainer": ["Explainer"],
+    "runs.export": ["run_export"],
     "runs.extract": ["ExtractSettings", "PairSet", "extract_from_states", "run_extract"],
+    "runs.referees": ["LocalReferee", "RemoteReferee"],
+    "runs.sample": ["SampleSettings", "sample_endpoint", "sample_locally"],
     "runs.sweep": ["Variant", "run_sweep"],
-    "runs.vectors": ["VectorFile"],
+    "runs.vectors": ["VectorFile", "steer"],
+    "runs.verify": ["VerifySettings", "run_verify"],
     "runs.workbench": ["Workbench"],
     "steering.direction": ["find_direction"],
     "steering.extraction": ["extract"],

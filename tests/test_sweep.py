@@ -10,7 +10,7 @@ import dlm
 from dlm.formats.corpora import trait_pairs
 from dlm.runs.workbench import DEFAULT_JUDGE, make_judge
 from dlm.steering.boundary import nll_boundary
-from dlm.steering.judge import Examples
+from dlm.steering.judge import Trait
 from dlm.steering.recommendation import gentlest
 
 QUICK = ["--max-tokens", 8, "--n-prompts", 3, "--judge", "none", "--json"]
@@ -60,7 +60,7 @@ def test_predict_generates_nothing_and_negative_stores_the_opposite(cli, checkpo
     sweep = cli("sweep", "-m", checkpoint(), "--vector", vector, "--predict", "--negative", "--json").json
     assert (sweep["curve"], sweep["budget"]) == ([], None)
     assert sweep["predicted"]["alpha"] == pytest.approx([0.2 * sweep["scale_clean"], 1.2 * sweep["scale_clean"]])
-    assert sweep["direction"] == pytest.approx([-(32**-0.5)] * 32)
+    assert sweep["directions"][0]["direction"] == pytest.approx([-(32**-0.5)] * 32)
 
 
 def test_the_summary_of_a_vector_with_nothing_for_the_judge(cli, checkpoint, vector):
@@ -131,6 +131,6 @@ def test_tone_steers_a_real_chat_model_away_from_the_trait_and_stays_fluent(smol
     ],
 )
 def test_judges_rank_unseen_text(name, italian, texts):
-    _, judge = make_judge(name, Examples.of(trait_pairs("tone", italian)))
+    _, judge = make_judge(name, Trait.of("tone", trait_pairs("tone", italian)))
     good, bad = judge(texts)
     assert good > 0.5 > bad

@@ -59,7 +59,9 @@ def link_words(
             scores = np.zeros((len(target), len(contrast)), np.float32)
             if target != contrast:
                 scores = word_scores(encoded[target], encoded[contrast], scores.shape, Recipe())
-            links.append(_links(*pairs[index], with_identical_stretches(scores, target, contrast), threshold))
+            links.append(
+                _links(pairs[index][0], pairs[index][1], with_identical_stretches(scores, target, contrast), threshold)
+            )
         progress("Linking words", len(links), len(pairs))
     return links
 

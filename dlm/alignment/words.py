@@ -20,7 +20,7 @@ class Word(Value):
 
 
 def words_of(text: str, already_split: bool = False) -> list[Word]:
-    words = []
+    words: list[Word] = []
     for found in regex.finditer(r"\S+" if already_split else _WORD, text):
         if len(words) == MAX_WORDS:
             raise DlmError(f"a text has more than {MAX_WORDS} words", "Align it in parts")

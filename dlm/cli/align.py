@@ -95,7 +95,11 @@ def align(
     name = model or tokenizer
     explainer = Explainer(name, runtime, source_lang, target_lang, weights=bool(model)) if name else None
     with progress_bar() as progress:
-        doses = [explainer.dose(VectorFile.read(p), kappa, layer, allow_other_model) for p in steer or [] if explainer]
+        doses = (
+            explainer.doses([*map(VectorFile.read, steer)], kappa, layer, allow_other_model)
+            if explainer and steer
+            else []
+        )
         result = run_align(texts, settings, explainer, doses, truth, sources, progress)
     warn_of_alignment(result, [pair.alignments or settings.alignments for pair in texts])
     delivery.deliver(result, show_pharaoh if pharaoh else show_alignment)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from dlm.cli.align import align
+from dlm.cli.export import export
 from dlm.cli.extract import extract
 from dlm.cli.sample import sample
 from dlm.cli.sweep import sweep
@@ -27,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (extract, sweep, sample, verify, align):
+for command in (extract, sweep, export, sample, verify, align):
     app.command()(command)
 
 

@@ -1,5 +1,7 @@
 """`dlm extract`."""
 
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,8 +12,13 @@ from dlm.cli import options
 
 def extract(
     pairs: Annotated[
-        Path | None,
-        typer.Argument(metavar="[PAIRS]", help="JSON Lines of prompt, chosen, rejected and tags."),
+        Path | None, typer.Argument(metavar="[PAIRS]", help="JSON, JSON Lines, Parquet, CSV, TSV or a .dlm document.")
+    ] = None,
+    negative: Annotated[
+        Path | None, typer.Argument(metavar="[NEGATIVE]", help="With two text files: the rejected texts, one a line.")
+    ] = None,
+    instructions: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="TOWARD AWAY", help="Make the pairs from two system prompts.")
     ] = None,
     trait: options.Trait = None,
     ita: options.Italian = False,
@@ -20,11 +27,16 @@ def extract(
         typer.Option(metavar="FILE.npz", help="Arrays `chosen` and `rejected`, in place of a model."),
     ] = None,
     model: options.Model = None,
-    layer: Annotated[str | None, typer.Option(metavar="N[,N...]|all", help="Default: half the depth.")] = None,
+    layer: Annotated[str | None, typer.Option(metavar="N[,N...]|all|auto", help="Default: half the depth.")] = None,
     layerfrac: options.LayerFraction = None,
     method: Annotated[
         Literal["svd", "mean"], typer.Option(help="The differences' first singular vector, or their mean.")
     ] = "svd",
+    pool: Annotated[
+        Literal["mean", "last", "diff"], typer.Option(help="A reply's tokens: all, the last, or those that differ.")
+    ] = "mean",
+    judge: options.Judge = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show a pair as it will be read, and stop.")] = False,
     raw: options.Raw = False,
     backend: options.Backend = None,
     device: options.Device = None,
@@ -34,43 +46,54 @@ def extract(
     as_json: options.Json = False,
 ) -> None:
     """Turn preference pairs into a steering vector."""
-    options.exactly_one({"PAIRS": pairs, "--trait": trait, "--states": states})
+    options.exactly_one({"PAIRS": pairs, "--trait": trait, "--instructions": instructions, "--states": states})
     options.exactly_one({"--model": model, "--states": states})
     options.at_most_one({"--layer": layer, "--layerfrac": layerfrac})
-    options.only_with("--model", model, {"--layerfrac": layerfrac})
-    options.only_with("--trait", trait, {"--ita": ita})
+    options.only_with("--model", model, {"--layerfrac": layerfrac, "--dry-run": dry_run})
+    options.only_with("--layer auto", layer == "auto", {"--judge": judge})
+    options.at_most_one({"--ita": ita, "--instructions": instructions, "--states": states})
     layers = _layers(layer)
     states_layer = _only_layer(layers) if states else None
 
-    from dlm.cli.show_vector import show_vector
+    from dlm.cli.show_vector import show_pooled, show_vector
     from dlm.cli.terminal import Delivery, progress_bar
     from dlm.formats.text import Source
-    from dlm.models.loading import Runtime, load_model
+    from dlm.models.loading import Runtime, load_model, tokenizer_of
     from dlm.runs.extract import ExtractSettings, PairSet, extract_from_states, run_extract
-    from dlm.runs.workbench import Workbench
+    from dlm.runs.workbench import DEFAULT_JUDGE, Workbench
 
-    delivery = Delivery(output, as_json, [pairs, states])
+    delivery = Delivery(output, as_json, [pairs, negative, states], keep=not dry_run)
     if states:
         delivery.deliver(extract_from_states(Source.read(states), states_layer, method), show_vector)
         return
-    pair_set = PairSet.read(pairs) if pairs else PairSet.bundled(str(trait), ita)
+    runtime = Runtime(backend, device, dtype, raw, trust_remote_code)
+    bench = cache(lambda: Workbench(load_model(str(model), runtime)))
+    settings = ExtractSettings(
+        layers=layers, layerfrac=layerfrac, method=method, pool=pool, judge=judge or DEFAULT_JUDGE
+    )
     with progress_bar() as progress:
-        bench = Workbench(load_model(str(model), Runtime(backend, device, dtype, raw, trust_remote_code)))
-        vector = run_extract(
-            bench, pair_set, ExtractSettings(layers=layers, layerfrac=layerfrac, method=method), progress
-        )
-    delivery.deliver(vector, lambda vector: show_vector(vector, pair_set.pairs))
+        if instructions:
+            pair_set = PairSet.instructed(bench().model, instructions, progress)
+        else:
+            pair_set = (
+                replace(PairSet.read(pairs, negative), italian=ita) if pairs else PairSet.bundled(str(trait), ita)
+            )
+        vector = None if dry_run else run_extract(bench(), pair_set, settings, progress)
+    if vector:
+        delivery.deliver(vector, lambda vector: show_vector(vector, pair_set.pairs))
+    else:
+        show_pooled(tokenizer_of(str(model), runtime), pair_set.pairs, pool)
 
 
-def _layers(text: str | None) -> tuple[int, ...] | Literal["all"] | None:
+def _layers(text: str | None) -> tuple[int, ...] | Literal["all", "auto"] | None:
     if text is None:
         return None
-    if text == "all":
-        return "all"
+    if text in ("all", "auto"):
+        return "all" if text == "all" else "auto"
     try:
         return tuple(int(part) for part in text.split(","))
     except ValueError:
-        raise typer.BadParameter("give numbers such as 8,15, or `all`", param_hint="--layer") from None
+        raise typer.BadParameter("give numbers such as 8,15, `all` or `auto`", param_hint="--layer") from None
 
 
 def _only_layer(layers: tuple[int, ...] | str | None) -> int | None:

@@ -39,6 +39,10 @@ AllowOtherModel = Annotated[
     bool, typer.Option("--allow-other-model", help="Accept a vector that was made with other weights.")
 ]
 
+Judge = Annotated[
+    str | None,
+    typer.Option(metavar="NAME[:LABEL]|none", help="A classifier or sentence encoder that scores the trait."),
+]
 Steer = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A sweep or vector to apply. Several are summed.")
 ]

@@ -1,7 +1,9 @@
 """A sweep in the terminal: the curve, a sample at each strength, and what to ship."""
 
 import math
+import textwrap
 
+import numpy as np
 from rich.table import Table
 from rich.text import Text
 
@@ -38,6 +40,12 @@ def show_sweep(sweep: SweepArtifact) -> None:
         f"Budget        {_strength(sweep.budget)}: {LIMITS[sweep.budget.limited_by]}",
         Text(f"Recommended   {_strength(sweep.recommended)}: {BASES[sweep.recommended.basis]}", "bold"),
     )
+    if sweep.prompted:
+        steered = np.interp(sweep.recommended.kappa, [p.kappa for p in sweep.curve], [p.tone or 0 for p in sweep.curve])
+        show(
+            f"Tone          {number(sweep.curve[0].tone)} plain, {steered:.2f} steered, {sweep.prompted.tone:.2f} "
+            f'with the system prompt "{textwrap.shorten(sweep.prompted.instruction, 50)}"'
+        )
 
 
 def warn_of_sweep(sweep: SweepArtifact) -> None:
@@ -63,6 +71,9 @@ def _curve(sweep: SweepArtifact, budget: Budget) -> Table:
             number(point.tone),
             plain(" ".join(point.sample.split())),
         )
+    if rival := sweep.prompted:
+        rows.add_section()
+        rows.add_row("prompt", "", number(rival.nll), "", "", number(rival.tone), plain(" ".join(rival.sample.split())))
     return rows
 
 

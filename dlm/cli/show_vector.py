@@ -1,12 +1,17 @@
 """A vector in the terminal: whether its pairs agree."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
+from rich.text import Text
 
 from dlm.cli.terminal import notice, number, plain, show, table
 from dlm.formats.vectors import VectorArtifact
+from dlm.models.tokenizer import Tokenizer
 from dlm.steering.pairs import Pair
+from dlm.steering.pooling import Pooling, pooled_sides
 
 DISSENTERS_SHOWN = 10
 LARGE_LENGTH_GAP = 5
@@ -24,11 +29,24 @@ def show_vector(vector: VectorArtifact, pairs: Sequence[Pair] = ()) -> None:
         )
     show(f"{vector.tag}: {vector.n_pairs} pairs, width {len(vector.directions[0].direction)}", layers)
     _show_dissenters(np.mean([found.agreement for found in vector.directions], axis=0).tolist(), pairs)
+    if vector.swing_by_layer:
+        swings = ", ".join(f"{layer}: {swing:.2f}" for layer, swing in vector.swing_by_layer.items())
+        show(f"Swing in the trait at equal cost, by layer: {swings}")
     if vector.unstable_layers:
         notice(f"Left out, since their sign is unstable: layers {', '.join(map(str, vector.unstable_layers))}.")
     if abs(gap := vector.length_gap or 0) >= LARGE_LENGTH_GAP:
         side = "longer" if gap > 0 else "shorter"
         notice(f"Chosen replies are {abs(gap):.0f} tokens {side} on average, so the vector may steer length too.")
+
+
+def show_pooled(tokenizer: Tokenizer, pairs: Sequence[Pair], pooling: Pooling) -> None:
+    show(f"{len(pairs)} pairs. The first, with its pooled tokens between ⟦ and ⟧:")
+    for name, side in zip(("chosen", "rejected"), pooled_sides(tokenizer, pairs[0], pooling), strict=True):
+        marks, text = [i - side.passage.start in side.positions for i in range(len(side.passage.ids))], Text()
+        for marked, run in groupby(zip(marks, side.passage.ids, strict=True), itemgetter(0)):
+            spelt = b"".join(tokenizer.pieces[token] for _, token in run).decode(errors="replace")
+            text += plain(f"⟦{spelt}⟧", "bold green") if marked else plain(spelt)
+        show("", Text(name, "bold"), text)
 
 
 def _show_dissenters(agreement: list[float], pairs: Sequence[Pair]) -> None:

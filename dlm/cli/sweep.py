@@ -31,9 +31,9 @@ def sweep(
     prompts: options.Prompts = None,
     max_tokens: options.MaxTokens = 32,
     temp: options.Temperature = 0.7,
-    judge: Annotated[
-        str | None,
-        typer.Option(metavar="NAME[:LABEL]|none", help="A classifier or sentence encoder that scores the trait."),
+    judge: options.Judge = None,
+    instruction: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The system prompt to set beside the curve.")
     ] = None,
     seed: options.Seed = 0,
     allow_other_model: options.AllowOtherModel = False,
@@ -79,6 +79,7 @@ def sweep(
         max_tokens=max_tokens,
         temperature=temp,
         judge=judge or DEFAULT_JUDGE,
+        instruction=instruction,
         seed=seed,
         allow_other_model=allow_other_model,
     )

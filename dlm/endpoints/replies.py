@@ -126,7 +126,9 @@ def _candidate(entry: dict[str, Any]) -> dict[str, Any]:
 def _with_ids(tokens: list[Token], ids: list[int] | None) -> list[Token]:
     if not ids or len(tokens) not in (0, len(ids)):
         return tokens
-    return [Token(**dict(token or Token()) | {"id": token_id}) for token, token_id in zip_longest(tokens, ids)]
+    return [
+        Token.model_validate(dict(token or Token()) | {"id": token_id}) for token, token_id in zip_longest(tokens, ids)
+    ]
 
 
 def _placeholders(tokens: list[Token]) -> set[int]:

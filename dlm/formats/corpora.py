@@ -1,5 +1,6 @@
 """The texts that ship with dlm."""
 
+import json
 from importlib.resources import files
 
 from dlm.errors import DlmError
@@ -19,6 +20,12 @@ def trait_source(trait: str, italian: bool = False) -> Source:
 
 def trait_pairs(trait: str, italian: bool = False) -> list[Pair]:
     return parse_pairs(trait_source(trait, italian))
+
+
+def trait_instructions(trait: str, italian: bool = False) -> tuple[str, str]:
+    """System prompts that ask for the trait and for its opposite."""
+    toward, away = json.loads(_bundled("instructions.json").data)[_language(italian)][trait]
+    return toward, away
 
 
 def probes(chat: bool, italian: bool = False, alt: bool = False) -> dict[str, Prompt]:

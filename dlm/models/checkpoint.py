@@ -93,26 +93,39 @@ def find_checkpoint(name: str, *, weights: bool = True, code: bool = False) -> C
     return checkpoint
 
 
-def _from_hub(name: str, weights: bool, code: bool) -> Checkpoint:
-    from huggingface_hub import errors, snapshot_download
+def cached_checkpoint(name: str) -> Checkpoint | None:
+    """The checkpoint, if it is on this machine already."""
+    with suppress(OSError, ValueError):
+        checkpoint = (
+            Checkpoint(name, Path(name), None) if name and Path(name).is_dir() else _snapshot(name, cached=True)
+        )
+        return None if checkpoint.lacks(weights=True) else checkpoint
+    return None
+
+
+def _snapshot(name: str, cached: bool, weights: bool = True, code: bool = False) -> Checkpoint:
+    from huggingface_hub import snapshot_download
 
     repository, _, revision = name.partition("@")
+    folder = snapshot_download(
+        repository,
+        revision=revision or None,
+        allow_patterns=TOKENIZER_FILES + WEIGHT_FILES * weights + ["*.py"] * code,
+        ignore_patterns=OTHER_RUNTIMES,
+        local_files_only=cached,
+    )
+    return Checkpoint(repository, Path(folder), Path(folder).name)
 
-    def snapshot(cached: bool) -> Checkpoint:
-        folder = snapshot_download(
-            repository,
-            revision=revision or None,
-            allow_patterns=TOKENIZER_FILES + WEIGHT_FILES * weights + ["*.py"] * code,
-            ignore_patterns=OTHER_RUNTIMES,
-            local_files_only=cached,
-        )
-        return Checkpoint(repository, Path(folder), Path(folder).name)
 
+def _from_hub(name: str, weights: bool, code: bool) -> Checkpoint:
+    from huggingface_hub import errors
+
+    repository = name.partition("@")[0]
     with suppress(OSError, ValueError):
-        if not code and not (checkpoint := snapshot(cached=True)).lacks(weights):
+        if not code and not (checkpoint := _snapshot(name, True, weights)).lacks(weights):
             return checkpoint
     try:
-        return snapshot(cached=False)
+        return _snapshot(name, False, weights, code)
     except errors.GatedRepoError as error:
         raise DlmError(
             f"{repository} is gated",

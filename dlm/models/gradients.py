@@ -62,7 +62,7 @@ class GradientModel:
     ) -> Floats:
         inputs = self._inputs(source, ids, share).requires_grad_()
         size = max(1, min(OBJECTIVES_AT_ONCE, BACKWARD_TOKENS // len(inputs)))
-        parts = []
+        parts: list[torch.Tensor] = []
         for start in range(0, len(objectives), size):
             group = objectives[start : start + size]
             probabilities = self._logits(source, ids, inputs, [index for index, _, _ in group]).softmax(-1)
@@ -81,7 +81,7 @@ class GradientModel:
         """The mean embedding. From zero, a normalising layer would put all of the change at the path's very start."""
         table = self._tables[-1]
         tokens = torch.arange(len(table.weight), device=self.module.device)
-        total: torch.Tensor = sum(table(part).float().sum(0) for part in tokens.split(4096))  # type: ignore[assignment]
+        total: torch.Tensor = sum(table(part).float().sum(0) for part in torch.split(tokens, 4096))  # type: ignore[assignment]
         return (total / len(tokens)).to(table.weight.dtype)
 
     def _embed(self, source: Sequence[int], ids: Sequence[int]) -> torch.Tensor:

@@ -56,6 +56,13 @@ def identity_of(checkpoint: Checkpoint, backend: str, device: str, dtype: str) -
     )
 
 
+def tokenizer_of(name: str, runtime: Runtime) -> Tokenizer:
+    """A model's tokenizer, without fetching its weights."""
+    checkpoint = find_checkpoint(name, weights=False, code=runtime.trust_remote_code)
+    with loading(name):
+        return load_tokenizer(checkpoint, runtime)
+
+
 def load_tokenizer(checkpoint: Checkpoint, runtime: Runtime) -> Tokenizer:
     from transformers import AutoTokenizer
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dlm.models.batch import Batch, bands, in_batches, padded, steering_of
-from dlm.models.protocol import Model, Steering
+from dlm.models.protocol import Array, Model, Steering
 from dlm.models.tokenizer import Passage
 from dlm.values import Floats, Ints
 
@@ -26,6 +26,25 @@ def read_states(
         alike_together = np.array(sorted(band, key=lambda row: list(passages[row].ids)))
         size = model.backend.capacity.batch_bytes // 2 // (token_bytes * int(lengths[band].max()))
         yield from in_batches(alike_together, size, read)
+
+
+def read_distributions(
+    model: Model, passages: Sequence[Passage], steering: Steering | None = None
+) -> Iterator[tuple[int, slice, Array]]:
+    """A passage's index, some of its tokens from its start, and the log-probabilities that preceded them."""
+    backend, before = model.backend, [Passage(passage.ids[:-1], passage.start - 1) for passage in passages]
+    for index, (states,) in read_states(model, before, [model.shape.layers - 1], steering):
+        for part in model.vocabulary_slices(len(states), backend.capacity.head_logits):
+            yield index, part, backend.ops.log_softmax(backend.logits(backend.ops.array(states[part])))
+
+
+def read_logprobs(model: Model, passages: Sequence[Passage]) -> list[Floats]:
+    """The log-probability of each passage's tokens from its start."""
+    ops, found = model.backend.ops, [np.empty(len(passage.ids) - passage.start) for passage in passages]
+    for index, part, logprobs in read_distributions(model, passages):
+        written = np.array(passages[index].ids[passages[index].start :])[part, None]
+        found[index][part] = ops.numpy(ops.take(logprobs, ops.array(written)))[:, 0]
+    return list(found)
 
 
 def _read_batch(model: Model, passages: Sequence[Passage], layers: Sequence[int], steering: Steering) -> list[Floats]:

@@ -1,7 +1,8 @@
 """Text to tokens and back, through the chat template where the model has one."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
@@ -83,6 +84,31 @@ class Tokenizer:
         start = shared_length(self._encode_rendered(self.joined(prompt, "")), ids)
         # Position 0 is an attention sink, whose state says nothing of the token there.
         return Passage(ids, start) if start else Passage([self._opener(), *ids], 1)
+
+    def encode_example(self, prompt: Prompt, reply: str) -> Passage:
+        """As `encode_reply`, for preference data, whose texts may be padded or already hold a template."""
+        if not self.chat:
+            return self.encode_reply(prompt, reply.rstrip())
+        if isinstance(prompt, str) and (prompt or reply).startswith(self._markers):
+            return replace(self, chat=False).encode_reply(prompt.removeprefix(self._added_start), reply)
+        return self.encode_reply(prompt.strip() if isinstance(prompt, str) else prompt, reply.strip())
+
+    def instructed(self, prompt: Prompt, instruction: str) -> list[dict[str, Any]]:
+        """The prompt under a system prompt, or after it in the same turn where the template has no such role."""
+        messages = [dict(message) for message in as_messages(prompt)]
+        led = [{"role": "system", "content": instruction}, *messages]
+        with suppress(DlmError):
+            if messages[0]["role"] != "system" and instruction in self.render(led):
+                return led
+        return [messages[0] | {"content": f"{instruction}\n\n{messages[0]['content']}"}, *messages[1:]]
+
+    @cached_property
+    def _markers(self) -> tuple[str, ...]:
+        return tuple(token.content for token in self.inner.added_tokens_decoder.values() if token.special)
+
+    @cached_property
+    def _added_start(self) -> str:
+        return str(self.inner.decode(self.encode_text("")))
 
     def decode(self, ids: Sequence[int]) -> str:
         kept = [token for token in ids if token not in self.stop_ids]

@@ -61,7 +61,7 @@ def _pack(model: Any, dtype: torch.dtype) -> None:
 
 def _narrow_if_exact(table: torch.nn.Embedding) -> None:
     """A table that was widened from bfloat16 goes back, which repays half of what a packed tied head costs."""
-    if all(torch.equal(part, part.bfloat16().float()) for part in table.weight.split(1024)):
+    if all(torch.equal(part, part.bfloat16().float()) for part in torch.split(table.weight, 1024)):
         table.weight = torch.nn.Parameter(table.weight.bfloat16(), requires_grad=False)
         table.register_forward_hook(lambda table, tokens, rows: rows.float())
 

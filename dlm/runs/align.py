@@ -59,7 +59,7 @@ def run_align(
                 _scored(text, side, explainer, combined(doses))
                 for text, side in zip((pair.target, pair.contrast), sides[index], strict=True)
             ]
-            found = _steps(pair, *texts, links[index], settings, explainer)
+            found = _steps(pair, texts[0], texts[1], links[index], settings, explainer)
         aligned.append(_described(pair, texts, words[index], links[index]))
         steps += [step.model_copy(update={"pair": index}) for step in found]
         scored_links += [_scored_link(index, link, aligned[-1]) for link in links[index]]

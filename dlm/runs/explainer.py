@@ -1,5 +1,7 @@
 """The model, or the tokenizer alone, behind a contrast."""
 
+import gc
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -8,9 +10,11 @@ from dlm.alignment.contrast import TextPair
 from dlm.alignment.tokens import Side, decoder_side, translation_side
 from dlm.errors import DlmError
 from dlm.models.checkpoint import Checkpoint, find_checkpoint
-from dlm.models.loading import Runtime, identity_of, load_tokenizer, loading
+from dlm.models.loading import Runtime, identity_of, load_model, load_tokenizer, loading
 from dlm.models.protocol import Identity
 from dlm.models.tokenizer import Tokenizer
+from dlm.runs.vectors import Dose, VectorFile
+from dlm.runs.workbench import Workbench
 
 if TYPE_CHECKING:
     from dlm.models.gradients import GradientModel
@@ -64,6 +68,16 @@ class Explainer:
             )
         inner.src_lang, inner.tgt_lang = codes
         return tokenizer
+
+    def doses(
+        self, vectors: Sequence[VectorFile], kappa: float | None, layer: int | None, allow_other_model: bool
+    ) -> list[Dose]:
+        """Checked on the steering back end, which proves that this architecture can be hooked."""
+        bench = Workbench(load_model(self.name, self.runtime))
+        doses = [vector.dose(kappa, layer, bench, allow_other_model) for vector in vectors]
+        del bench
+        gc.collect()
+        return doses
 
     def continues_prompt(self, pair: TextPair) -> bool:
         return not self.checkpoint.config.get("is_encoder_decoder") and (pair.raw or not self.tokenizer.chat)

@@ -5,19 +5,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from dlm.errors import DlmError
 from dlm.formats.artifacts import Provenance
-from dlm.formats.corpora import trait_source
-from dlm.formats.pairs import parse_pairs
+from dlm.formats.corpora import audit_prompts, probes, trait_instructions, trait_source
+from dlm.formats.pairs import parse_pairs, parse_text_files
 from dlm.formats.states import parse_states
 from dlm.formats.text import Source, located
 from dlm.formats.vectors import VectorArtifact
+from dlm.models.protocol import Model
 from dlm.runs.tags import name_of, trait_suffix
-from dlm.runs.workbench import Workbench
+from dlm.runs.workbench import DEFAULT_JUDGE, Workbench, make_judge
 from dlm.steering.direction import Method, differences_of, find_direction
-from dlm.steering.extraction import extract
-from dlm.steering.judge import Examples
+from dlm.steering.effect import swings
+from dlm.steering.extraction import Extraction, extract
+from dlm.steering.instructing import pairs_from_instructions
+from dlm.steering.judge import Trait
 from dlm.steering.pairs import Pair
+from dlm.steering.pooling import DEFAULT_POOLING, Pooling
 from dlm.values import Progress, Value, silent
+
+AUTO_DEPTHS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+AUTO_PROMPTS = 12
 
 
 @dataclass(frozen=True)
@@ -25,40 +33,60 @@ class PairSet:
     """Pairs under the name of their trait, with the files that they came from."""
 
     pairs: Sequence[Pair]
-    trait: str = "pairs"
+    name: str = "pairs"
     italian: bool = False
     sources: Sequence[Source] = ()
+    instructions: tuple[str, str] | None = None
 
     @classmethod
     def bundled(cls, trait: str, italian: bool = False) -> "PairSet":
         source = trait_source(trait, italian)
-        return cls(parse_pairs(source), trait, italian, [source])
+        return cls(parse_pairs(source), trait, italian, [source], trait_instructions(trait, italian))
 
     @classmethod
-    def read(cls, path: str | Path) -> "PairSet":
-        source = Source.read(path)
-        return cls(parse_pairs(source), Path(source.name).stem, sources=[source])
+    def read(cls, path: str | Path, negative: str | Path | None = None) -> "PairSet":
+        """One file of pairs, or two text files whose lines pair up."""
+        sources = [Source.read(each) for each in (path, negative) if each]
+        pairs = parse_text_files(*sources) if negative else parse_pairs(sources[0])
+        return cls(pairs, Path(sources[0].name).stem, sources=sources)
+
+    @classmethod
+    def instructed(cls, model: Model, instructions: tuple[str, str], progress: Progress = silent) -> "PairSet":
+        pairs = pairs_from_instructions(model, instructions, audit_prompts(), progress)
+        return cls(pairs, name_of(instructions[0][:30].lower().replace("/", " ")), instructions=instructions)
+
+    @property
+    def trait(self) -> Trait:
+        return Trait.of(self.name, self.pairs, self.instructions)
 
 
 class ExtractSettings(Value):
-    layers: tuple[int, ...] | Literal["all"] | None = None
+    layers: tuple[int, ...] | Literal["all", "auto"] | None = None
     layerfrac: float | None = None
     method: Method = "svd"
+    pool: Pooling = DEFAULT_POOLING
+    judge: str = DEFAULT_JUDGE
+    """For `auto` alone."""
 
 
 def run_extract(
     bench: Workbench, pair_set: PairSet, settings: ExtractSettings | None = None, progress: Progress = silent
 ) -> VectorArtifact:
     model, settings = bench.model, settings or ExtractSettings()
-    layers = range(model.shape.layers) if settings.layers == "all" else settings.layers
-    scales = bench.scales(sorted(set(layers or [bench.layer_at(settings.layerfrac)])))
-    extraction = extract(model, pair_set.pairs, scales, settings.method, progress)
+    scales = bench.scales(_layers(bench, settings))
+    any_will_do = settings.layers in ("all", "auto")
+    extraction = extract(model, pair_set.pairs, scales, settings.method, settings.pool, any_will_do, progress)
+    by_layer = None
+    if settings.layers == "auto":
+        by_layer = _swing_by_layer(model, extraction, pair_set, settings.judge, progress)
+        best = max(extraction.directions, key=lambda found: by_layer[str(found.layer)])
+        extraction = extraction.model_copy(update={"directions": [best]})
     recorded = settings.model_dump() | {"chat_template": model.tokenizer.chat, "italian": pair_set.italian}
     return VectorArtifact(
         **dict(extraction),
-        tag=name_of(model.identity.id) + trait_suffix(pair_set.trait, pair_set.italian),
+        tag=name_of(model.identity.id) + trait_suffix(pair_set.name, pair_set.italian),
         trait=pair_set.trait,
-        examples=Examples.of(pair_set.pairs),
+        swing_by_layer=by_layer,
         provenance=Provenance.of(model.identity, recorded, pair_set.sources),
     )
 
@@ -73,3 +101,24 @@ def extract_from_states(source: Source, layer: int | None = None, method: Method
         directions=[direction],
         provenance=Provenance.of(None, {"layer": layer, "method": method}, [source]),
     )
+
+
+def _layers(bench: Workbench, settings: ExtractSettings) -> list[int]:
+    if settings.layers == "all":
+        return list(range(bench.model.shape.layers))
+    if settings.layers == "auto":
+        # llama.cpp cannot steer layer 0.
+        return sorted({bench.layer_at(depth) for depth in AUTO_DEPTHS} - {0}) or [0]
+    return sorted(set(settings.layers or [bench.layer_at(settings.layerfrac)]))
+
+
+def _swing_by_layer(
+    model: Model, extraction: Extraction, pair_set: PairSet, judge_name: str, progress: Progress
+) -> dict[str, float]:
+    _, judge = make_judge(judge_name, pair_set.trait)
+    if judge is None:
+        raise DlmError("--layer auto compares layers by a judge", "Leave --judge out, or name one")
+    # The second set of probes, so that a sweep on the first is a fair check of the choice.
+    held_out = dict(list(probes(model.tokenizer.chat, pair_set.italian, alt=True).items())[:AUTO_PROMPTS])
+    found = swings(model, extraction.directions, held_out, judge, progress)
+    return {str(direction.layer): swing for direction, swing in zip(extraction.directions, found, strict=True)}

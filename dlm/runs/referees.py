@@ -14,7 +14,7 @@ from dlm.endpoints.reference import ALTERNATIVES, POSITIONS, RemoteReference
 from dlm.endpoints.vocabulary import ServerVocabulary
 from dlm.errors import DlmError
 from dlm.models.checkpoint import find_checkpoint
-from dlm.models.loading import Runtime, chosen_backend, load_model, load_tokenizer, loading
+from dlm.models.loading import Runtime, chosen_backend, load_model, tokenizer_of
 from dlm.models.protocol import Identity, Model
 from dlm.values import Floats
 from dlm.verification.evidence import Evidence, gather
@@ -113,15 +113,10 @@ class RemoteReferee:
 
     def _vocabulary(self) -> Vocabulary | None:
         if self.tokenizer:
-            return self._local_vocabulary(self.tokenizer)
+            return LocalVocabulary(tokenizer_of(self.tokenizer, self.runtime))
         if offered := ServerVocabulary.offered_by(self.endpoint.client, self.endpoint.model):
             return offered
         if self.endpoint.model.count("/") == 1 or Path(self.endpoint.model).is_dir():
             with suppress(DlmError):
-                return self._local_vocabulary(self.endpoint.model)
+                return LocalVocabulary(tokenizer_of(self.endpoint.model, self.runtime))
         return None
-
-    def _local_vocabulary(self, name: str) -> LocalVocabulary:
-        checkpoint = find_checkpoint(name, weights=False, code=self.runtime.trust_remote_code)
-        with loading(name):
-            return LocalVocabulary(load_tokenizer(checkpoint, self.runtime))

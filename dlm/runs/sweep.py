@@ -1,7 +1,7 @@
 """Making a sweep artifact: choosing the vector, prompts and judge, and naming the run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import Field
 
@@ -16,11 +16,10 @@ from dlm.runs.extract import ExtractSettings, PairSet, run_extract
 from dlm.runs.tags import name_of, trait_suffix
 from dlm.runs.vectors import VectorFile
 from dlm.runs.workbench import DEFAULT_JUDGE, Workbench, make_judge
-from dlm.steering.direction import random_direction, shuffled_direction
-from dlm.steering.judge import Examples
+from dlm.steering.direction import Direction, random_direction, shuffled_direction
 from dlm.steering.orders import Search, run_alone
-from dlm.steering.sweep import Subject, SweepSettings, sweep_search
-from dlm.values import Floats, Progress, silent
+from dlm.steering.sweep import Subject, SweepSettings, leading_layer, sweep_search
+from dlm.values import Progress, silent
 
 DEFAULT_PROMPTS = 16
 
@@ -38,6 +37,7 @@ class Variant(SweepSettings):
     alt: bool = False
     n_prompts: int | None = Field(default=None, ge=1)
     judge: str = DEFAULT_JUDGE
+    instruction: str | None = None
     allow_other_model: bool = False
 
     def tag(self, model: str, trait: str | None) -> str:
@@ -51,18 +51,6 @@ class Variant(SweepSettings):
             "_neg": self.negative,
         }
         return name_of(model) + trait_suffix(trait, self.ita) + "".join(s for s, used in suffixes.items() if used)
-
-
-@dataclass(frozen=True)
-class _Origin:
-    """The direction to sweep, and what is known of its trait."""
-
-    direction: Floats
-    layer: int
-    trait: str | None
-    examples: Examples | None
-    negative: bool
-    sources: list[Source]
 
 
 def run_sweep(
@@ -86,29 +74,26 @@ def sweep_job(
     prompts = _prompts(variant, model.tokenizer.chat, prompt_file)
     if not variant.predict:
         model.encode_prompts(prompts, variant.max_tokens)  # One that is too long is refused before any work.
-    origin = _from_file(bench, variant, vector) if vector else _from_trait(bench, variant, progress)
-    scale = bench.scales([origin.layer])[origin.layer]
-    direction = origin.direction if variant.shuffle is None else shuffled_direction(origin.direction, variant.shuffle)
-    judge_name, judge = make_judge("none" if variant.predict else variant.judge, origin.examples)
-    subject = Subject(
-        -direction if variant.negative else direction,
-        origin.layer,
-        scale,
-        judge,
-        variant.negative != origin.negative,
-    )
+    if vector:
+        vector.require_fit(model, variant.allow_other_model)
+    origin = vector or _bundled_vector(bench, variant, progress)
+    directions = [_varied(found, variant) for found in origin.scaled(_layer(bench, variant, origin), bench)]
+    layer, negative = leading_layer(directions), variant.negative != origin.negative
+    judge_name, judge = make_judge("none" if variant.predict else variant.judge, origin.trait)
+    is_control = variant.random is not None or variant.shuffle is not None
+    usual = origin.trait.instruction(negative) if origin.trait and not is_control else None
+    subject = Subject(directions, bench.scales([layer])[layer], judge, negative, variant.instruction or usual)
     result = yield from sweep_search(model, subject, prompts, variant)
     sampler = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0}
     settings = variant.model_dump() | sampler | {"chat_template": model.tokenizer.chat, "prompts": [*prompts.values()]}
     return SweepArtifact(
         **dict(result),
-        tag=variant.tag(model.identity.id, origin.trait),
+        tag=variant.tag(model.identity.id, origin.trait.name if origin.trait else Path(origin.source.name).stem),
         model_type=model.identity.model_type,
         quantised=model.identity.quantised,
         trait=origin.trait,
         judge=judge_name,
-        examples=origin.examples,
-        provenance=Provenance.of(model.identity, settings, filter(None, [*origin.sources, prompt_file])),
+        provenance=Provenance.of(model.identity, settings, filter(None, [origin.source, prompt_file])),
     )
 
 
@@ -123,20 +108,29 @@ def _prompts(variant: Variant, chat: bool, prompt_file: Source | None) -> Mappin
     return dict(list(offered.items())[:count])
 
 
-def _from_trait(bench: Workbench, variant: Variant, progress: Progress) -> _Origin:
-    layer = bench.layer_at(variant.layerfrac) if variant.layer is None else variant.layer
-    pair_set = PairSet.bundled(variant.trait, variant.ita)
-    if variant.random is None:
-        direction = run_extract(bench, pair_set, ExtractSettings(layers=(layer,)), progress).directions[0].direction
+def _layer(bench: Workbench, variant: Variant, vector: VectorFile | None = None) -> int | None:
+    """The layer that was asked for; else half the depth, unless the vector has layers of its own."""
+    if variant.layer is not None:
+        return variant.layer
+    has_own = vector and vector.directions[0].layer is not None
+    return None if has_own and variant.layerfrac is None else bench.layer_at(variant.layerfrac)
+
+
+def _bundled_vector(bench: Workbench, variant: Variant, progress: Progress) -> VectorFile:
+    layer, pair_set = _layer(bench, variant) or 0, PairSet.bundled(variant.trait, variant.ita)
+    if variant.random is not None:
+        found = Direction(layer=layer, direction=random_direction(bench.model.shape.width, variant.random))
     else:
-        direction = random_direction(bench.model.shape.width, variant.random)
-    return _Origin(direction, layer, variant.trait, Examples.of(pair_set.pairs), False, list(pair_set.sources))
+        key = variant.trait, variant.ita, layer
+        if key not in bench.extracted:
+            bench.extracted[key] = run_extract(bench, pair_set, ExtractSettings(layers=(layer,)), progress).directions[
+                0
+            ]
+        found = bench.extracted[key]
+    return VectorFile(pair_set.sources[0], [found], trait=pair_set.trait)
 
 
-def _from_file(bench: Workbench, variant: Variant, vector: VectorFile) -> _Origin:
-    vector.require_fit(bench.model, variant.allow_other_model)
-    found = vector.direction_at(variant.layer if variant.layerfrac is None else bench.layer_at(variant.layerfrac))
-    layer = bench.layer_at(None) if found.layer is None else found.layer
-    artifact = vector.artifact
-    negative = isinstance(artifact, SweepArtifact) and artifact.negative
-    return _Origin(found.direction, layer, artifact.trait or artifact.tag, artifact.examples, negative, [vector.source])
+def _varied(found: Direction, variant: Variant) -> Direction:
+    direction = found.direction if variant.shuffle is None else shuffled_direction(found.direction, variant.shuffle)
+    signed = -direction if variant.negative else direction
+    return Direction(layer=found.layer, direction=signed, scale_clean=found.scale_clean, share=found.share)

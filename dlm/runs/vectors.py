@@ -1,7 +1,8 @@
-"""Taking a stored vector to a model, and refusing one that does not belong there."""
+"""Taking a stored vector to a model at some strength, and refusing one that does not belong there."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,15 @@ import numpy as np
 
 from dlm.errors import DlmError
 from dlm.formats.artifacts import parse_artifact
-from dlm.formats.text import Source
+from dlm.formats.control_vectors import is_control_vector, parse_control_vector, require_llama_cpp_applies
+from dlm.formats.text import Source, located
 from dlm.formats.vectors import SweepArtifact, VectorArtifact
+from dlm.models.applying import steered
+from dlm.models.checkpoint import cached_checkpoint
 from dlm.models.protocol import Model
 from dlm.runs.workbench import Workbench
-from dlm.steering.direction import Direction
+from dlm.steering.direction import Direction, unit_shifts
+from dlm.steering.judge import Trait
 from dlm.values import Floats
 
 BARE_KAPPA = 0.2
@@ -39,26 +44,44 @@ def combined(doses: Sequence[Dose]) -> dict[int, Floats]:
 
 @dataclass(frozen=True)
 class VectorFile:
+    """A vector, a sweep, or a control vector that dlm or another tool exported."""
+
     source: Source
-    artifact: VectorArtifact | SweepArtifact
+    directions: list[Direction]
+    model: dict[str, str] = field(default_factory=dict)
+    """What the file says of its model: `model_id`, `fingerprint`, `model_hint` and `depth`, where known."""
+    trait: Trait | None = None
+    recommended: float | None = None
+    built_in: dict[int, Floats] | None = None
+    """An exported vector's shifts, which hold its strength."""
+    negative: bool = False
 
     @classmethod
     def read(cls, path: str | Path) -> "VectorFile":
         source = Source.read(path)
-        return cls(source, parse_artifact(source, VectorArtifact, SweepArtifact))  # type: ignore[arg-type]
+        if not is_control_vector(source):
+            return cls.of(parse_artifact(source, VectorArtifact, SweepArtifact), source)  # type: ignore[arg-type]
+        exported = parse_control_vector(source)
+        directions = [
+            Direction(
+                layer=layer,
+                direction=shift / np.linalg.norm(shift.astype(float)),
+                scale_clean=_number(exported.metadata.get(f"scale_clean.{layer}")),
+            )
+            for layer, shift in exported.shifts.items()
+        ]
+        return cls(source, directions, exported.metadata, built_in=exported.shifts)
 
-    def direction_at(self, layer: int | None) -> Direction:
-        """The direction for that layer, or the only one. A direction that names no layer goes where asked."""
-        directions = self.artifact.directions
-        held = ", ".join(str(direction.layer) for direction in directions)
-        if layer is None and len(directions) > 1:
-            raise DlmError(f"{self.source.name} holds layers {held}", "Choose one with --layer")
-        for direction in directions:
-            if layer is None or direction.layer == layer:
-                return direction
-            if direction.layer is None:
-                return direction.model_copy(update={"layer": layer})
-        raise DlmError(f"{self.source.name} has no direction for layer {layer}", f"Choose from {held}")
+    @classmethod
+    def of(cls, artifact: VectorArtifact | SweepArtifact, source: Source | None = None) -> "VectorFile":
+        source, own = source or Source(artifact.tag, artifact.to_json()), artifact.provenance.model
+        model = (
+            {} if own is None else {"model_id": own.id, "fingerprint": own.fingerprint, "model_hint": own.model_type}
+        )
+        if isinstance(artifact, VectorArtifact):
+            return cls(source, artifact.directions, model, artifact.trait)
+        recommended = artifact.recommended.kappa if artifact.recommended else None
+        return cls(source, artifact.directions, model, artifact.trait, recommended, negative=artifact.negative)
 
     def dose(
         self,
@@ -67,32 +90,91 @@ class VectorFile:
         bench: Workbench | None = None,
         allow_other_model: bool = False,
     ) -> Dose:
-        """A sweep at its recommended strength and a bare vector at a gentle one, unless `kappa` says otherwise."""
-        found, name = self.direction_at(layer), self.source.name
-        if found.layer is None:
-            raise DlmError(f"{name} names no layer", "Say where its states were read with --layer")
+        """A sweep at its recommended strength, a bare vector at a gentle one, and an exported one as it stands."""
         if bench:
             self.require_fit(bench.model, allow_other_model)
-            bench.model.require_layer(found.layer)
-        scale = found.scale_clean or (bench and bench.scales([found.layer])[found.layer].scale_clean)
-        if not scale:
-            raise DlmError(
-                f"{name} was made without a model, so it has no scale", "Run `dlm sweep --vector` on it first"
-            )
+        if self.built_in and kappa is None:
+            layers = [found.layer for found in self._selected(layer, bench)]
+            return Dose(self.source, {n: shift for n, shift in self.built_in.items() if n in layers}, None)
         if kappa is None:
-            recommended = self.artifact.recommended if isinstance(self.artifact, SweepArtifact) else None
-            kappa = recommended.kappa if recommended else BARE_KAPPA
-        return Dose(self.source, {found.layer: kappa * scale * found.direction}, kappa)
+            kappa = BARE_KAPPA if self.recommended is None else self.recommended
+        return Dose(self.source, {n: kappa * unit for n, unit in unit_shifts(self.scaled(layer, bench)).items()}, kappa)
+
+    def scaled(self, layer: int | None, bench: Workbench | None) -> list[Direction]:
+        """The directions to apply, each with its layer's scale and its share of the strength."""
+        chosen = self._selected(layer, bench)
+        if chosen[0].layer is None:
+            raise DlmError(f"{self.source.name} names no layer", "Say where its states were read with --layer")
+        layers = [int(found.layer or 0) for found in chosen]
+        scales = [found.scale_clean or 0 for found in chosen]
+        if not all(scales) and not bench:
+            raise DlmError(f"{self.source.name} has no scale to measure κ by", "Run `dlm sweep --vector` on it first")
+        if bench and not all(scales):
+            scales = [scale.scale_clean for scale in bench.scales(layers).values()]
+        sizes = [found.share or 1 for found in chosen]
+        if self.built_in:
+            sizes = [float(np.linalg.norm(self.built_in[n])) / scale for n, scale in zip(layers, scales, strict=True)]
+        return [
+            found.model_copy(update={"scale_clean": scale, "share": size / sum(sizes)})
+            for found, scale, size in zip(chosen, scales, sizes, strict=True)
+        ]
 
     def require_fit(self, model: Model, allow_other_model: bool) -> None:
-        name, own, width = self.source.name, self.artifact.provenance.model, model.shape.width
-        if sizes := {len(direction.direction) for direction in self.artifact.directions} - {width}:
+        if sizes := {len(found.direction) for found in self.directions} - {model.shape.width}:
             raise DlmError(
-                f"{name} has width {min(sizes)}{f' (from {own.id})' if own else ''}, and {model.identity.id} {width}",
+                f"{self.source.name} is for another model: it has width {min(sizes)}, and {model.identity.id} "
+                f"has {model.shape.width}",
                 "Extract a vector from this model",
             )
-        if own and own.fingerprint != model.identity.fingerprint and not allow_other_model:
+        if not allow_other_model:
+            self.require_own(model.identity.id, model.identity.fingerprint)
+
+    def require_own(self, name: str, fingerprint: str) -> None:
+        if self.model.get("fingerprint", fingerprint) != fingerprint:
             raise DlmError(
-                f"{name} was made with {own.id}, whose weights differ from those of {model.identity.id}",
+                f"{self.source.name} was made with another model, {self.model.get('model_id')}, not these weights "
+                f"of {name}",
                 "Extract a vector from this model, or pass --allow-other-model",
             )
+
+    def _selected(self, layer: int | None, bench: Workbench | None) -> list[Direction]:
+        held, name = ", ".join(str(found.layer) for found in self.directions), self.source.name
+        if layer is not None:
+            chosen = [f.model_copy(update={"layer": layer}) for f in self.directions if f.layer in (None, layer)][:1]
+            if not chosen:
+                raise DlmError(f"{name} has no direction for layer {layer}", f"Choose from {held}")
+        elif self.built_in and bench:
+            with located(name):
+                require_llama_cpp_applies({n or 1: v for n, v in self.built_in.items()}, bench.model.shape.layers)
+            # Like llama.cpp, pass over any layer that lies beyond the model.
+            chosen = [found for found in self.directions if int(found.layer or 0) < bench.model.shape.layers]
+        elif len(self.directions) == 1 or self.built_in or self.directions[0].share:
+            chosen = self.directions
+        else:
+            raise DlmError(f"{name} holds layers {held}", "Choose one with --layer")
+        for found in chosen if bench else []:
+            bench.model.require_layer(found.layer or 0)  # type: ignore[union-attr]
+        return chosen
+
+
+@contextmanager
+def steer(
+    module: Any,
+    *paths: str | Path,
+    kappa: float | None = None,
+    layer: int | None = None,
+    allow_other_model: bool = False,
+) -> Iterator[None]:
+    """Apply vector files to a transformers or mlx-lm model that you loaded, until the block ends."""
+    vectors = [VectorFile.read(path) for path in paths]
+    checkpoint = None if allow_other_model else cached_checkpoint(getattr(module, "name_or_path", ""))
+    for vector in vectors if checkpoint else []:
+        vector.require_own(checkpoint.id, checkpoint.fingerprint)  # type: ignore[union-attr]
+    with steered(module, combined([vector.dose(kappa, layer) for vector in vectors])):
+        yield
+
+
+def _number(text: str | None) -> float | None:
+    with suppress(TypeError, ValueError):
+        return value if 0 < (value := float(text)) < np.inf else None  # type: ignore[arg-type]
+    return None

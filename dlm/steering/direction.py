@@ -1,5 +1,6 @@
 """The direction in which chosen states differ from rejected ones, and the controls set against it."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -23,8 +24,19 @@ class Direction(Value):
     direction: UnitVector
     explained_variance: float | None = None
     scale_clean: float | None = None
+    share: float | None = None
+    """In a vector that is applied at several layers at once, this layer's part of κ."""
     agreement: list[float] = []
     """Each pair's cosine with the mean difference of all the others. Below zero, it pulls the other way."""
+
+
+def unit_shifts(directions: Sequence[Direction]) -> dict[int, Floats]:
+    """What to add at each layer for κ = 1, from directions that know their layers and scales."""
+    return {
+        found.layer: (found.share or 1) * found.scale_clean * found.direction
+        for found in directions
+        if found.layer is not None and found.scale_clean
+    }
 
 
 def differences_of(chosen: Floats, rejected: Floats) -> Floats:

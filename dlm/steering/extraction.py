@@ -10,6 +10,7 @@ from dlm.models.reading import read_states
 from dlm.models.tokenizer import Passage
 from dlm.steering.direction import Direction, Method, UnstableSignError, find_direction
 from dlm.steering.pairs import Pair
+from dlm.steering.pooling import DEFAULT_POOLING, Pooled, Pooling, pooled_sides
 from dlm.steering.scale import Scale
 from dlm.values import Floats, Progress, Value, silent
 
@@ -28,13 +29,15 @@ def extract(
     pairs: Sequence[Pair],
     scales: dict[int, Scale],
     method: Method = "svd",
+    pooling: Pooling = DEFAULT_POOLING,
+    skip_unstable: bool = False,
     progress: Progress = silent,
 ) -> Extraction:
-    """A direction at each layer of `scales`, from the mean state of each reply's own tokens."""
+    """A direction at each layer of `scales`."""
     if not pairs:
         raise DlmError("there are no pairs", "Give at least one")
-    passages = [passage for number, pair in enumerate(pairs, 1) for passage in _passages(model, pair, number)]
-    differences = _pooled_differences(model, passages, scales, progress)
+    sides = [side for number, pair in enumerate(pairs, 1) for side in _sides(model, pair, number, pooling)]
+    differences = _pooled_differences(model, sides, scales, progress)
     directions, unstable = [], {}
     for (layer, scale), stack in zip(scales.items(), differences, strict=True):
         try:
@@ -42,10 +45,9 @@ def extract(
             directions.append(found.model_copy(update={"scale_clean": scale.scale_clean}))
         except UnstableSignError as error:
             unstable[layer] = error.at(f"layer {layer}")
-    every_layer = len(scales) == model.shape.layers
-    if unstable and not (every_layer and directions):
+    if unstable and not (skip_unstable and directions):
         raise next(iter(unstable.values()))
-    lengths = np.array([len(passage.ids) - passage.start for passage in passages])
+    lengths = np.array([len(side.passage.ids) - side.passage.start for side in sides])
     return Extraction(
         n_pairs=len(pairs),
         directions=directions,
@@ -54,30 +56,27 @@ def extract(
     )
 
 
-def _passages(model: Model, pair: Pair, number: int) -> list[Passage]:
-    place = pair.source or f"pair {number}"
+def _sides(model: Model, pair: Pair, number: int, pooling: Pooling) -> Sequence[Pooled]:
     try:
-        passages = [model.tokenizer.encode_reply(pair.prompt, reply) for reply in (pair.chosen, pair.rejected)]
-        for passage in passages:
-            model.require_room(len(passage.ids), "the pair")
-            if passage.start == len(passage.ids):
-                raise DlmError("a reply has no token that the model knows", "Remove the pair")
+        sides = pooled_sides(model.tokenizer, pair, pooling)
+        model.require_room(max(len(side.passage.ids) for side in sides), "the pair")
     except DlmError as error:
-        raise error.at(place) from error
-    return passages
+        raise error.at(pair.source or f"pair {number}") from error
+    return sides
 
 
-def _pooled_differences(
-    model: Model, passages: Sequence[Passage], scales: dict[int, Scale], progress: Progress
-) -> Floats:
-    """`[layers, pairs, width]`, from passages that alternate chosen and rejected."""
-    differences = np.zeros((len(scales), len(passages) // 2, model.shape.width), np.float32)
-    for done, (index, states) in enumerate(read_states(model, passages, list(scales)), 1):
+def _pooled_differences(model: Model, sides: Sequence[Pooled], scales: dict[int, Scale], progress: Progress) -> Floats:
+    """`[layers, pairs, width]`, from sides that alternate chosen and rejected."""
+    differences = np.zeros((len(scales), len(sides) // 2, model.shape.width), np.float32)
+    # Nothing after the last pooled token can change it.
+    needed = [Passage(s.passage.ids[: s.passage.start + s.positions[-1] + 1], s.passage.start) for s in sides]
+    for done, (index, states) in enumerate(read_states(model, needed, list(scales)), 1):
         pair, is_rejected = divmod(index, 2)
         # Equal texts in different batches differ by rounding, which must not pass for a direction.
-        if passages[2 * pair].ids != passages[2 * pair + 1].ids:
-            differences[:, pair] += (-1 if is_rejected else 1) * _pooled(states, list(scales.values()))
-        progress("Reading pairs", done, len(passages))
+        if sides[2 * pair] != sides[2 * pair + 1]:
+            pooled = _pooled(states[:, sides[index].positions], list(scales.values()))
+            differences[:, pair] += -pooled if is_rejected else pooled
+        progress("Reading pairs", done, len(sides))
     return differences
 
 

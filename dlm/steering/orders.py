@@ -4,7 +4,7 @@ A search is a generator. It yields orders for replies, is sent those replies, an
 """
 
 from collections import defaultdict
-from collections.abc import Generator, Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -19,17 +19,16 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Order:
-    """One reply to each prompt, with `shift` added at `layer`."""
+    """One reply to each prompt, with each of `shifts` added at its layer."""
 
     prompts: tuple[tuple[int, ...], ...]
     draw: int
     decoding: Decoding
-    layer: int
-    shift: Floats
+    shifts: Mapping[int, Floats]
 
     @property
     def key(self) -> Hashable:
-        steering = (self.layer, self.shift.tobytes()) if self.shift.any() else None
+        steering = tuple((layer, shift.tobytes()) for layer, shift in self.shifts.items() if shift.any())
         return self.prompts, self.draw, self.decoding, steering
 
 
@@ -53,7 +52,7 @@ def run_together(
         batches: dict[Hashable, dict[Hashable, Order]] = defaultdict(dict)
         for order in (order for orders in waiting.values() for order in orders or ()):
             if order.key not in written:
-                batches[order.decoding, order.layer][order.key] = order
+                batches[order.decoding, *order.shifts][order.key] = order
         for batch in batches.values():
             written.update(zip(batch, _write(model, list(batch.values()), progress), strict=True))
 
@@ -64,6 +63,9 @@ def run_alone(model: Model, search: Search[Result], progress: Progress = silent)
 
 def _write(model: Model, orders: Sequence[Order], progress: Progress) -> list[list[Reply]]:
     requests = [Request(prompt, order.draw) for order in orders for prompt in order.prompts]
-    shifts = np.array([order.shift for order in orders for _ in order.prompts], np.float32)
-    replies = iter(generate(model, requests, orders[0].decoding, {orders[0].layer: shifts}, progress))
+    steering = {
+        layer: np.array([order.shifts[layer] for order in orders for _ in order.prompts], np.float32)
+        for layer in orders[0].shifts
+    }
+    replies = iter(generate(model, requests, orders[0].decoding, steering, progress))
     return [[next(replies) for _ in order.prompts] for order in orders]

@@ -20,6 +20,8 @@ class Pair(Value):
     chosen: str
     rejected: str
     prompt: str | list[dict[str, str]] = ""
+    rejected_prompt: str | list[dict[str, str]] | None = None
+    """Only where the rejected reply follows something other than `prompt`."""
     tags: Any = None
     source: str = ""
     """Where the pair came from, for messages."""

@@ -38,7 +38,7 @@ def checked_at_length(trials: Trials, kappa: float, context: int | None) -> Sear
     length = max(LONG_TOKENS, trials.decoding.max_tokens)
     if context is not None:
         length = min(length, context - max(map(len, prompts)))
-    long = Trials(prompts, trials.layer, trials.unit, replace(trials.decoding, max_tokens=length))
+    long = Trials(prompts, trials.unit, replace(trials.decoding, max_tokens=length))
     for shares in BACK_OFFS:
         candidates = [float(f"{share * kappa:.3g}") for share in shares]
         yield from long.run(dict.fromkeys([0.0, *candidates], 1))

@@ -1,24 +1,27 @@
 """How hard a direction can be pushed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 from pydantic import Field, NonNegativeFloat
 
+from dlm.errors import DlmError
 from dlm.models.decoding import Decoding
 from dlm.models.protocol import Model
 from dlm.models.tokenizer import Prompt
 from dlm.steering.boundary import Interval, interval, nll_boundary, within_range
+from dlm.steering.direction import Direction, unit_shifts
+from dlm.steering.instructing import Prompted, prompted
 from dlm.steering.judge import Judge
 from dlm.steering.limits import boundary, climb, first_limit, refine, resampled_nll
 from dlm.steering.orders import Search, run_alone
 from dlm.steering.recommendation import Basis, checked_at_length, gentlest
 from dlm.steering.scale import Scale
 from dlm.steering.trials import Trials
-from dlm.values import Floats, Progress, UnitVector, Value, silent
+from dlm.values import Floats, Progress, Value, silent
 
 # The range in which Cappello (2026) found the boundary of 11 checkpoints.
 PUBLISHED_KAPPAS = (0.2, 1.2)
@@ -42,12 +45,19 @@ class SweepSettings(Value):
 class Subject:
     """What is swept."""
 
-    direction: Floats
-    layer: int
+    directions: Sequence[Direction]
+    """One, or several that are scaled as a whole."""
     scale: Scale
+    """That of the leading layer, in whose terms α is given."""
     judge: Judge | None = None
     negative: bool = False
     """The direction points away from the trait, so a fall in the judge's score is the gain."""
+    instruction: str | None = None
+    """A system prompt to set beside the curve."""
+
+
+def leading_layer(directions: Sequence[Direction]) -> int:
+    return max(directions, key=lambda found: found.share or 1).layer or 0
 
 
 class Strength(Value):
@@ -92,7 +102,8 @@ class Sweep(Scale):
     thinking: bool = False
     negative: bool = False
     curve: list[Point] = []
-    direction: UnitVector
+    prompted: Prompted | None = None
+    directions: list[Direction] = Field(min_length=1)
 
 
 def sweep(
@@ -113,8 +124,8 @@ def sweep_search(
     predicted = Sweep(
         **dict(subject.scale),
         d=model.shape.width,
-        layer=subject.layer,
-        direction=subject.direction,
+        layer=leading_layer(subject.directions),
+        directions=list(subject.directions),
         negative=subject.negative,
         predicted=Prediction(kappa=PUBLISHED_KAPPAS, alpha=(PUBLISHED_KAPPAS[0] * s, PUBLISHED_KAPPAS[1] * s)),
     )
@@ -122,13 +133,13 @@ def sweep_search(
         return predicted
 
     encoded = model.encode_prompts(prompts, settings.max_tokens)
-    trials = Trials(encoded, subject.layer, s * subject.direction, settings.decoding)
+    trials = Trials(encoded, unit_shifts(subject.directions), settings.decoding)
     yield from (climb(trials) if settings.kappas is None else trials.run(dict.fromkeys([0.0, *settings.kappas], 1)))
     if settings.fine:
         yield from refine(trials)
 
     budget = _budget(trials, s)
-    tones = None if subject.judge is None else judged(model, trials, subject.judge)
+    tones = None if subject.judge is None else trials.judged(model.tokenizer, subject.judge)
     gains = -tones if tones is not None and subject.negative else tones
     wished, basis = gentlest(trials.kappas, gains, budget.kappa)
     kappa, holds = yield from checked_at_length(trials, wished, model.shape.context)
@@ -137,18 +148,22 @@ def sweep_search(
             **_boundaries(trials),
             "budget": budget,
             "recommended": Recommended(alpha=kappa * s, kappa=kappa, basis=basis, holds_on_long_replies=holds),
+            "prompted": _prompted(model, subject, prompts, settings),
             "thinking": _thinks(model, trials),
             "curve": _curve(model, trials, tones, s),
         }
     )
 
 
-def judged(model: Model, trials: Trials, judge: Judge) -> Floats:
-    """`[strengths, prompts]` scores, averaged over draws."""
-    texts = [[model.tokenizer.decode(reply.tokens) for reply in trial.replies] for trial in trials.by_kappa.values()]
-    distinct = list(dict.fromkeys(text for group in texts for text in group))
-    score = dict(zip(distinct, judge(distinct), strict=True))
-    return np.array([np.reshape([score[text] for text in group], (-1, len(trials.prompts))).mean(0) for group in texts])
+def _prompted(
+    model: Model, subject: Subject, prompts: Mapping[str, Prompt], settings: SweepSettings
+) -> Prompted | None:
+    if not (subject.instruction and subject.judge):
+        return None
+    # The curve is worth keeping even where the instruction leaves a prompt no room.
+    with suppress(DlmError):
+        return prompted(model, prompts, subject.instruction, settings.decoding, subject.judge)
+    return None
 
 
 def _budget(trials: Trials, s: float) -> Budget:

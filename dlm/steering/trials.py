@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dlm.models.decoding import Decoding, Reply
+from dlm.models.tokenizer import Tokenizer
+from dlm.steering.judge import Judge
 from dlm.steering.orders import Order, Search
 from dlm.values import Floats
 
@@ -51,8 +53,7 @@ class Trials:
     """Trials of one vector by strength, in multiples of `unit`. Each is run once, and extended on demand."""
 
     prompts: tuple[tuple[int, ...], ...]
-    layer: int
-    unit: Floats
+    unit: Mapping[int, Floats]
     decoding: Decoding
     by_kappa: dict[float, Trial] = field(default_factory=dict)
 
@@ -63,13 +64,23 @@ class Trials:
     def column(self, measure: str) -> Floats:
         return np.array([getattr(trial, measure) for trial in self.by_kappa.values()])
 
+    def judged(self, tokenizer: Tokenizer, judge: Judge) -> Floats:
+        """`[strengths, prompts]` scores, averaged over draws."""
+        texts = [[tokenizer.decode(reply.tokens) for reply in trial.replies] for trial in self.by_kappa.values()]
+        distinct = list(dict.fromkeys(text for group in texts for text in group))
+        score = dict(zip(distinct, judge(distinct), strict=True))
+        return np.array([np.reshape([score[t] for t in group], (-1, len(self.prompts))).mean(0) for group in texts])
+
     def run(self, draws_by_kappa: Mapping[float, int]) -> Search[None]:
         """Bring each strength up to that many draws."""
         trials = {kappa: Trial(self.decoding.max_tokens) for kappa in draws_by_kappa} | self.by_kappa
         missing = [
             (kappa, draw) for kappa, draws in draws_by_kappa.items() for draw in range(len(trials[kappa].draws), draws)
         ]
-        orders = [Order(self.prompts, draw, self.decoding, self.layer, kappa * self.unit) for kappa, draw in missing]
+        orders = [
+            Order(self.prompts, draw, self.decoding, {layer: kappa * unit for layer, unit in self.unit.items()})
+            for kappa, draw in missing
+        ]
         for (kappa, _), replies in zip(missing, (yield orders), strict=True):
             trials[kappa].draws.append(replies)
         self.by_kappa = dict(sorted(trials.items()))

@@ -47,9 +47,8 @@ def _of_steering(tests: Tests, context: Context) -> Iterator[str]:
 
 
 def _deployed(found: Deployment) -> str:
-    estimate = (
-        f"{found.applied_fraction:.2f} of the calibrated strength ({found.interval[0]:.2f} to {found.interval[1]:.2f})"
-    )
+    low, high = found.interval
+    estimate = f"{found.applied_fraction:.2f} of the calibrated strength ({low:.2f} to {high:.2f})"
     side = "later" if found.layer_offset > 0 else "earlier"
     return {
         "applied": f"The vector is applied, at {estimate}.",

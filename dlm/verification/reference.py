@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from dlm.models.protocol import Model
-from dlm.models.reading import read_states
+from dlm.models.protocol import Array, Model
+from dlm.models.reading import read_distributions
 from dlm.models.tokenizer import Passage
 from dlm.values import Floats, Ints, Progress, silent
 from dlm.verification.replay import LocalVocabulary, Replay, Vocabulary
@@ -50,24 +50,26 @@ class LocalReference:
             model.require_room(len(replays[index].ids), f"record {index + 1}")
         passages = [self._passage(replays[index]) for index in written]
         steering = {layer: np.broadcast_to(shift, (len(passages), len(shift))) for layer, shift in self.shifts.items()}
-        for done, (row, states) in enumerate(read_states(model, passages, [model.shape.layers - 1], steering), 1):
-            progress("Scoring", done, len(passages))
-            yield written[row], self._expectations(states[0], np.array([s.id for s in replays[written[row]].steps]))
+        expectations: list[Expectation] = []
+        done = 0
+        for row, part, logprobs in read_distributions(model, passages, steering):
+            steps = replays[written[row]].steps
+            expectations += self._expectations(logprobs, part.start, np.array([[step.id] for step in steps[part]]))
+            if part.stop == len(steps):
+                yield written[row], expectations
+                expectations, done = [], done + 1
+                progress("Scoring", done, len(passages))
 
     def _passage(self, replay: Replay) -> Passage:
         prompt = replay.prompt_ids or self.model.tokenizer.encode_prompt("")
-        return Passage([*prompt, *replay.ids[-len(replay.steps) : -1]], len(prompt) - 1)
+        return Passage([*prompt, *replay.ids[-len(replay.steps) :]], len(prompt))
 
-    def _expectations(self, states: Floats, written: Ints) -> list[Expectation]:
-        backend, ops, texts = self.model.backend, self.model.backend.ops, self.model.tokenizer.texts
-        expectations = []
-        for part in self.model.vocabulary_slices(len(states), backend.capacity.head_logits):
-            logprobs = ops.log_softmax(backend.logits(ops.array(states[part])))
-            best = ops.top_ids(logprobs, min(TOP_TOKENS, logprobs.shape[-1]))
-            top, emitted = (ops.numpy(ops.take(logprobs, ids)) for ids in (best, ops.array(written[part, None])))
-            if not np.isfinite(top).all():
-                raise self.model.non_finite()
-            for row, ids in enumerate(ops.numpy(best).tolist()):
-                spelt = [texts[token] if token < len(texts) else None for token in ids]
-                expectations.append(Expectation(part.start + row, top[row], ids, spelt, float(emitted[row, 0])))
-        return expectations
+    def _expectations(self, logprobs: Array, first_step: int, written: Ints) -> Iterator[Expectation]:
+        ops, texts = self.model.backend.ops, self.model.tokenizer.texts
+        best = ops.top_ids(logprobs, min(TOP_TOKENS, logprobs.shape[-1]))
+        top, emitted = (ops.numpy(ops.take(logprobs, ids)) for ids in (best, ops.array(written)))
+        if not np.isfinite(top).all():
+            raise self.model.non_finite()
+        for row, ids in enumerate(ops.numpy(best).tolist()):
+            spelt = [texts[token] if token < len(texts) else None for token in ids]
+            yield Expectation(first_step + row, top[row], ids, spelt, float(emitted[row, 0]))

@@ -191,7 +191,8 @@ def _steps_by_count(reported: Sequence[Token], usual: Sequence[tuple[int, bytes]
 
 
 def _steps_without_vocabulary(record: Record) -> list[Step]:
-    data, steps, cursor = written_text(record).encode(), [], 0
+    data, cursor = written_text(record).encode(), 0
+    steps: list[Step] = []
     for reported, span in zip(record.tokens, place_tokens(record.tokens, data), strict=True):
         if span and _is_whole(data[slice(*span)]):
             steps += [Step(None, data[cursor : span[0]].decode(), None)] * (span[0] > cursor)

@@ -43,10 +43,10 @@ class Tests:
     def accusations(self, times: float = 1) -> dict[str, float]:
         """Each test's log odds against the server, were there `times` as much evidence of the same kind."""
         odds = {
-            "paired": self.paired and self.paired.log_odds(times),
-            "emitted": self.emitted and self.emitted.log_ratio * times,
-            "suspect": self.suspect and self.suspect * times,
-            "deployment": self.deployment and self.deployment.log_odds_beyond(RIGHT_WITHIN, times),
+            "paired": self.paired.log_odds(times) if self.paired else None,
+            "emitted": self.emitted.log_ratio * times if self.emitted else None,
+            "suspect": None if self.suspect is None else self.suspect * times,
+            "deployment": self.deployment.log_odds_beyond(RIGHT_WITHIN, times) if self.deployment else None,
         }
         return {name: value - BENEFIT_OF_THE_DOUBT for name, value in odds.items() if value is not None}
 
@@ -63,7 +63,7 @@ class Tests:
             return TYPICAL_TEXT_ONLY_TOKENS
         for times in 1.2 ** np.arange(1, 45):
             if band_of(self.probability(times)) != "UNCERTAIN":
-                return math.ceil(self.tokens * (times - 1))
+                return math.ceil(self.tokens * float(times - 1))
         # A short text may lean the wrong way by chance, so go by the test's power and not by its result.
         if self.emitted and not (self.paired or self.cooler or self.steered) and self.emitted.expected_log_ratio:
             return max(math.ceil(self.tokens * (CLEAR / self.emitted.expected_log_ratio - 1)), self.tokens)

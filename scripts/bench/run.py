@@ -13,7 +13,12 @@ from dlm.models.torch_backend import TorchBackend
 
 HERE = Path(__file__).parent
 PEER_PYTHON = HERE.parents[1] / ".peers" / "bin" / "python"
-PEERS = {"sweep": ["steering_vectors"]}
+PEERS = {
+    "sweep": ["steering_vectors"],
+    "verify": ["requeries"],
+    "align": ["simalign", "inseq"],
+    "attribute": ["inseq"],
+}
 
 
 def measure(python, script, side, settings):
@@ -44,11 +49,13 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--size", type=float, default=1, help="the input, as a multiple of the usual one")
     parser.add_argument("--rounds", type=int, default=1, help="the best round of each side counts")
+    parser.add_argument("--bitext", help="`a ||| b` lines for align; default: the bundled pairs, across languages")
     arguments = parser.parse_args()
 
     checkpoint, hardware = find_checkpoint(arguments.model), TorchBackend.hardware(None)
     dtype = hardware.dtype_for(checkpoint)
     settings = {"model": str(checkpoint.folder), "device": hardware.device, "dtype": dtype, "size": arguments.size}
+    settings["bitext"] = arguments.bitext
     print(f"{arguments.model} on {hardware.device} in {dtype}, size {arguments.size:g}\n")
     print("| Work | Tool | Units | Work, s | Process, s | Peak, GB |\n|---|---|--:|--:|--:|--:|")
     for case in arguments.cases or PEERS:

@@ -57,5 +57,55 @@ def sweep_steering_vectors(settings):
     return work
 
 
+def verify_requeries(settings):
+    """LOGIC's method on the same weights: a pass of its own for each of twenty positions."""
+    model, tokenizer = load(settings)
+    prompt = encode(model, tokenizer, [workload.REPLY_PROMPT]).input_ids[0].tolist()
+
+    @torch.inference_mode()
+    def work():
+        for text in (texts := workload.replies(settings)):
+            reply = tokenizer.encode(text, add_special_tokens=False)[: workload.REPLY_TOKENS]
+            for position in torch.linspace(0, len(reply) - 1, workload.REQUERIES).int():
+                context = torch.tensor([prompt + reply[:position]], device=model.device)
+                model(context, logits_to_keep=1, use_cache=False).logits[0, -1].log_softmax(-1).topk(5).values.cpu()
+        return len(texts)
+
+    return work
+
+
+def align_simalign(settings):
+    from simalign import SentenceAligner
+
+    aligner = SentenceAligner(
+        "google-bert/bert-base-multilingual-cased", matching_methods="i", device=settings["device"]
+    )
+    return lambda: len([aligner.get_word_aligns(a.split(), b.split()) for a, b in workload.bitext(settings)])
+
+
+def align_inseq(settings):
+    from inseq.utils.alignment_utils import compute_word_aligns
+
+    compute_word_aligns(["one"], ["uno"])
+    return lambda: len([compute_word_aligns(a.split(), b.split()) for a, b in workload.bitext(settings)])
+
+
+def attribute_inseq(settings):
+    import inseq
+
+    model, prompt = (
+        inseq.load_model(workload.ATTRIBUTED_MODEL, "saliency", device=settings["device"]),
+        workload.ATTRIBUTED_PROMPT,
+    )
+
+    def attributed(target, contrast):
+        options = {"attributed_fn": "contrast_prob_diff", "step_scores": ["contrast_prob_diff"], "show_progress": False}
+        result = model.attribute(prompt, prompt + target, contrast_targets=prompt + contrast, **options)
+        return len(result[0].step_scores["contrast_prob_diff"])
+
+    attributed(" one", " two")
+    return lambda: attributed(workload.TARGET, workload.CONTRAST)
+
+
 if __name__ == "__main__":
     workload.serve(globals())

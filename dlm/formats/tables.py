@@ -1,0 +1,78 @@
+"""Tables as records: CSV and TSV as spreadsheets save them, and Parquet."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dlm.errors import DlmError, summarise
+from dlm.formats.text import MAX_INPUT_BYTES, Source, located
+from dlm.steering.pairs import refuse_safety
+
+DELIMITERS = ",;\t|"
+ROWS_ABOVE_THE_HEADER = 20
+
+
+def is_parquet(source: Source) -> bool:
+    return source.data.startswith(b"PAR1")
+
+
+def parquet_records(source: Source) -> Iterator[tuple[str, Any]]:
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(source.data))
+        size, number = 0, 0
+        for batch in file.iter_batches(batch_size=64):
+            if (size := size + batch.nbytes) > MAX_INPUT_BYTES:
+                raise DlmError(f"{source.name} unpacks to over {MAX_INPUT_BYTES >> 20} MiB", "Use a part of it")
+            for record in batch.to_pylist():
+                yield f"{source.name}, row {(number := number + 1)}", record
+    except (pyarrow.ArrowException, OSError) as error:
+        raise DlmError(f"{source.name} is damaged ({summarise(error)})", "Write the Parquet file again") from error
+
+
+def spreadsheet_records(source: Source, required: Sequence[Sequence[str]]) -> Iterator[tuple[str, Any]]:
+    """The rows under the header, which is the first row to name one column of each required group."""
+    csv.field_size_limit(MAX_INPUT_BYTES)
+    delimiter, header_line, header = _find_header(source, required)
+    for line, row in _rows(source, delimiter):
+        place, cells = source.place(line), [cell for cell in row if cell.strip()]
+        unnamed = [cell for name, cell in itertools.zip_longest(header, row, fillvalue="") if not name and cell.strip()]
+        with located(place):
+            refuse_safety(cells if line < header_line else unnamed)
+        if line <= header_line or not cells or _names(row) == header:
+            continue
+        if any(cell.strip() for cell in row[max(i for i, name in enumerate(header) if name) + 1 :]):
+            raise DlmError(f"{place} has more cells than the header", f"Quote any text that holds a {delimiter!r}")
+        yield place, {name: cell for name, cell in zip(header, row, strict=False) if name}
+
+
+def _find_header(source: Source, required: Sequence[Sequence[str]]) -> tuple[str, int, list[str]]:
+    for delimiter in DELIMITERS:
+        for line, row in itertools.islice(_rows(source, delimiter, strict=False), ROWS_ABOVE_THE_HEADER):
+            names = _names(row)
+            if all(set(group) & set(names) for group in required):
+                if repeated := [name for name in names if name and names.count(name) > 1]:
+                    raise DlmError(f"{source.place(line)} names the column `{repeated[0]}` twice", "Rename one")
+                return delimiter, line, names
+    wanted = " and ".join(f"`{group[0]}`" for group in required)
+    raise DlmError(f"{source.name} is not JSON, and has no header row with {wanted}", "Add one, or check the file")
+
+
+def _names(row: Sequence[str]) -> list[str]:
+    return [cell.strip().lower() for cell in row]
+
+
+def _rows(source: Source, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(source.text), delimiter=delimiter, strict=strict, skipinitialspace=True)
+    line = 1
+    try:
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise DlmError(
+            f"{source.place(line)} has a stray or unclosed quote", "Double each quote inside a quoted cell"
+        ) from error

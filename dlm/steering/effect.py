@@ -1,0 +1,51 @@
+"""What a direction does for its trait at a fixed cost in fluency. Layers and poolings are compared by this."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from dlm.models.decoding import Decoding
+from dlm.models.protocol import Model
+from dlm.models.tokenizer import Prompt
+from dlm.steering.direction import Direction, unit_shifts
+from dlm.steering.judge import Judge
+from dlm.steering.limits import boundary, first_limit
+from dlm.steering.orders import Search, run_together
+from dlm.steering.trials import Trials
+from dlm.values import Progress, silent
+
+# Half of the budget's rise in NLL: about where a shipped vector works.
+COST_TAU = math.sqrt(2)
+WAVES = ((0.0, 0.3, 0.55), (0.85,), (1.3,), (2.0,), (3.2,))
+DECODING = Decoding(max_tokens=24, temperature=0.7, clean_nll=True)
+
+
+def swings(
+    model: Model,
+    candidates: Sequence[Direction],
+    prompts: Mapping[str, Prompt],
+    judge: Judge,
+    progress: Progress = silent,
+) -> list[float]:
+    """For each direction, the judge's score when steered toward it less that when steered away, at equal cost."""
+    encoded = model.encode_prompts(prompts, DECODING.max_tokens)
+    trials = [
+        Trials(encoded, {layer: sign * unit for layer, unit in unit_shifts([found]).items()}, DECODING)
+        for found in candidates
+        for sign in (1, -1)
+    ]
+    affordable = dict(run_together(model, [_affordable(each) for each in trials], progress))
+    scores = [
+        np.interp(affordable[index], each.kappas, each.judged(model.tokenizer, judge).mean(axis=1))
+        for index, each in enumerate(trials)
+    ]
+    return [float(toward - away) for toward, away in zip(scores[::2], scores[1::2], strict=True)]
+
+
+def _affordable(trials: Trials) -> Search[float]:
+    for wave in WAVES:
+        yield from trials.run(dict.fromkeys(wave, 1))
+        if math.isfinite(limit := min(boundary(trials, COST_TAU), first_limit(trials)[1])):
+            return limit
+    return trials.kappas[-1]

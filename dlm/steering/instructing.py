@@ -1,0 +1,63 @@
+"""Asking for a trait in words: to make pairs where there are none, and as the rival to steering."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dlm.errors import DlmError
+from dlm.models.decoding import Decoding, Reply, Request, generate
+from dlm.models.protocol import Model
+from dlm.models.reading import read_logprobs
+from dlm.models.tokenizer import Passage, Prompt
+from dlm.steering.judge import Judge
+from dlm.steering.pairs import Pair
+from dlm.values import Progress, Value, silent
+
+PAIR_DECODING = Decoding(max_tokens=32, temperature=0.7)
+
+
+class Prompted(Value):
+    """Unsteered replies under a system prompt that asks for the trait."""
+
+    instruction: str
+    tone: float
+    nll: float
+    """Of those replies under the model with no such prompt, as for a point on the curve."""
+    sample: str
+
+
+def pairs_from_instructions(
+    model: Model, instructions: tuple[str, str], prompts: Mapping[str, Prompt], progress: Progress = silent
+) -> list[Pair]:
+    """The model's own replies to each prompt under the two instructions, each read after its instruction."""
+    if instructions[0].strip() == instructions[1].strip() or not all(map(str.strip, instructions)):
+        raise DlmError("the two instructions do not contrast", "Give two such as 'Be formal.' and 'Be casual.'")
+    asked = [_instructed(model, prompts, instruction) for instruction in instructions]
+    replies = [_replies(model, each, PAIR_DECODING, progress) for each in asked]
+    texts = [[model.tokenizer.decode(reply.tokens) for reply in side] for side in replies]
+    return [
+        Pair(prompt=asked[0][place], rejected_prompt=asked[1][place], chosen=chosen, rejected=rejected, source=place)
+        for place, chosen, rejected in zip(prompts, *texts, strict=True)
+        if chosen.strip() and rejected.strip()
+    ]
+
+
+def prompted(
+    model: Model, prompts: Mapping[str, Prompt], instruction: str, decoding: Decoding, judge: Judge
+) -> Prompted:
+    replies = _replies(model, _instructed(model, prompts, instruction), replace(decoding, clean_nll=False), silent)
+    plain = model.encode_prompts(prompts, decoding.max_tokens)
+    passages = [Passage([*ids, *reply.tokens], len(ids)) for ids, reply in zip(plain, replies, strict=True)]
+    texts = [model.tokenizer.decode(reply.tokens) for reply in replies]
+    nll = -np.concatenate(read_logprobs(model, passages)).mean()
+    return Prompted(instruction=instruction, tone=judge(texts).mean(), nll=nll, sample=texts[0])
+
+
+def _instructed(model: Model, prompts: Mapping[str, Prompt], instruction: str) -> dict[str, list[dict[str, str]]]:
+    return {place: model.tokenizer.instructed(prompt, instruction) for place, prompt in prompts.items()}
+
+
+def _replies(model: Model, prompts: Mapping[str, Prompt], decoding: Decoding, progress: Progress) -> Sequence[Reply]:
+    requests = [Request(ids) for ids in model.encode_prompts(prompts, decoding.max_tokens)]
+    return generate(model, requests, decoding, progress=progress)

@@ -1,0 +1,44 @@
+"""Which of a reply's tokens stand for it."""
+
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import Literal
+
+from dlm.errors import DlmError
+from dlm.models.tokenizer import Passage, Tokenizer
+from dlm.steering.pairs import Pair
+
+Pooling = Literal["mean", "last", "diff"]
+
+DEFAULT_POOLING: Pooling = "mean"
+
+
+@dataclass(frozen=True)
+class Pooled:
+    passage: Passage
+    positions: list[int]
+    """Counted from the start of the reply."""
+
+
+def pooled_sides(tokenizer: Tokenizer, pair: Pair, pooling: Pooling) -> tuple[Pooled, Pooled]:
+    sides = (pair.prompt, pair.chosen), (pair.rejected_prompt or pair.prompt, pair.rejected)
+    first, second = (tokenizer.encode_example(prompt, reply) for prompt, reply in sides)
+    replies = [list(passage.ids[passage.start :]) for passage in (first, second)]
+    if not all(replies):
+        raise DlmError("a reply has no token that the model knows", "Remove the pair")
+    positions = [list(range(len(reply))) for reply in replies]
+    if pooling == "last":
+        positions = [each[-1:] for each in positions]
+    elif pooling == "diff" and replies[0] != replies[1]:
+        positions = _differing(*replies)
+    return Pooled(first, positions[0]), Pooled(second, positions[1])
+
+
+def _differing(first: list[int], second: list[int]) -> list[list[int]]:
+    """Where one side only inserts tokens, the other is read at the token that stands in their place."""
+    sides: list[set[int]] = [set(), set()]
+    for tag, *bounds in SequenceMatcher(None, first, second, autojunk=False).get_opcodes():
+        for side, reply, (start, end) in zip(sides, (first, second), (bounds[:2], bounds[2:]), strict=True):
+            if tag != "equal":
+                side.update(range(start, end) or [min(start, len(reply) - 1)])
+    return [sorted(side) for side in sides]
