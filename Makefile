@@ -3,14 +3,14 @@ BIN := .venv/bin
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PIP := pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint smoke bench figure
 
 demo: .venv/installed
 	$(BIN)/dlm extract --trait tone -m $(MODEL) -o data/tone.vector.json
 	$(BIN)/dlm sweep $(MODEL) --vector data/tone.vector.json -o data/tone.sweep.json
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -18,13 +18,22 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The pipeline from the docs, end to end on a small model.
+smoke: .venv/installed
+	rm -rf data/smoke
+	$(MAKE) -f docs/pipeline.mk DLM=$(BIN)/dlm MODEL=distilbert/distilgpt2 PAIRS=corpora/en/tone.jsonl OUT=data/smoke \
+		SWEEP_FLAGS='--n-prompts 4 --kappas 0.5,1,2 --judge none' SAMPLE_FLAGS='--prompt "The morning was" --max-tokens 64'
+
+figure: .venv/installed
+	$(BIN)/dlm report results/small/study.json -o results/small/scaling.png
+
 bench: .venv/installed .peers/installed
 	$(BIN)/python scripts/bench/run.py $(BENCH)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/$(PIP) -c constraints.txt torch
-	$(BIN)/$(PIP) -c constraints.txt -e '.[dev,mlx]'
+	$(BIN)/$(PIP) -c constraints.txt -e '.[cluster,dev,mlx]'
 	touch $@
 
 # The peers need an older transformers, so they get an environment of their own.

@@ -47,7 +47,7 @@ def trials_of(model, directions, sign, prompts):
 
 def budget(model, directions, sign):
     trials = trials_of(model, directions, sign, prompt_set(model, slice(12)))
-    for wave in [(0.0, 0.4, 0.7), *((kappa,) for wave in WAVES[1:] for kappa in wave[::2])]:
+    for wave in [(0.0, 0.4, 0.7), *((kappa,) for later in WAVES[1:] for kappa in later[::2])]:
         run_alone(model, trials.run(dict.fromkeys(wave, 1)))
         if math.isfinite(limit := first_limit(trials)[1]):
             return limit

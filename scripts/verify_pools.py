@@ -1,6 +1,7 @@
 """Pools of served replies and their evidence, made once and kept under .tools for the evaluation."""
 
 import gc
+import json
 import os
 import sys
 from contextlib import contextmanager
@@ -86,6 +87,11 @@ def mlx_server():
 
         AutoModelForCausalLM.from_pretrained(SMALL, dtype="float32").save_pretrained(folder)
         AutoTokenizer.from_pretrained(SMALL).save_pretrained(folder)
+        # mlx-lm reads the RoPE base only under its older name, and would otherwise serve a different model.
+        config = json.loads((folder / "config.json").read_bytes())
+        (folder / "config.json").write_text(
+            json.dumps(config | {"rope_theta": config["rope_parameters"]["rope_theta"]})
+        )
     blas = {"LD_PRELOAD": find_library("openblas")} if sys.platform == "linux" else {}
     with llama_cpp.running([sys.executable, "-m", "mlx_lm", "server", "--model", folder], os.environ | blas) as url:
         yield url
@@ -102,6 +108,7 @@ POOLS = {
     "mlx": (remote(mlx_server, "default_model"), 32, 64),
     "bf16": (local(SMALL, "bfloat16"), 96, 64),
     "cool": (local(SMALL, temperature=0.8, declared=1.0), 64, 64),
+    "ghost": (local(SMALL), 96, 96),
     "greedy": (local(SMALL, "bfloat16", temperature=0), 32, 32),
     "large": (local(LARGE), 128, 16),
     "gpt2": (local(GPT2, "bfloat16"), 64, 64),
@@ -115,7 +122,9 @@ def records(pool):
     path = FOLDER / f"{pool}.json"
     if not path.exists():
         serve, replies, tokens = POOLS[pool]
-        sample = serve(dict(list(PROMPTS.items())[:replies]), SampleSettings(max_tokens=tokens, seed=SEED))
+        # The ghostwriter's pool has prompts that no other pool uses, three times over.
+        prompts = list(PROMPTS.values())[-32:] * 3 if pool == "ghost" else list(PROMPTS.values())[:replies]
+        sample = serve({str(n): text for n, text in enumerate(prompts)}, SampleSettings(max_tokens=tokens, seed=SEED))
         FOLDER.mkdir(parents=True, exist_ok=True)
         path.write_bytes(sample.to_json())
     return parse_artifact(dlm.Source.read(path), SampleArtifact).records

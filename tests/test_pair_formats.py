@@ -68,7 +68,8 @@ def spreadsheet(delimiter, tags):
 def document(tags):
     triples = "".join(f"### Prompt\n{p}\n### Chosen\n{c}\n\n### Rejected\n{r}\n" for p, c, r in ROWS)
     lead = "<!-- dlm-auto-mined: yes -->\ntags:\n  policy: " + ("safety" if tags else "tone")
-    return f"---\ndlm_id: x\n---\n```\n::preference::\n```\n::preference#safe-refuse::\n{lead}\n{triples}::prose::\nThe end.".encode()
+    opening = "---\ndlm_id: x\n---\n```\n::preference::\n```\n"
+    return f"{opening}::preference#safe-refuse::\n{lead}\n{triples}::prose::\nThe end.".encode()
 
 
 def write(form, tags=None):

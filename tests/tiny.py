@@ -1,7 +1,5 @@
 """Tiny random checkpoints of real architectures, with a byte-level tokenizer."""
 
-import json
-
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
@@ -26,7 +24,7 @@ FAMILIES = {
     "qwen2": {},
     "qwen3": {"head_dim": 8},
     "llama": {},
-    "mistral": {"head_dim": 8},
+    "mistral": {"head_dim": 8, "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 500.0}},
     "olmo2": {},
     "gemma3_text": {
         "head_dim": 8,
@@ -58,18 +56,6 @@ def save(folder, family, seed=0, chat=True, dtype=torch.float32, ascii_only=Fals
     overrides["vocab_size"] = overrides.get("vocab_size", len(tokens))
     config = transformers.AutoConfig.for_model(family, **COMMON | FAMILIES.get(family, {}) | overrides)
     model = transformers.AutoModelForCausalLM.from_config(config).to(dtype)
-    # The published GPT-2 has no prefix on its tensors' names, and mlx-lm reads only that form.
-    (model.transformer if family == "gpt2" else model).save_pretrained(folder)
+    model.save_pretrained(folder)
     tokens.save_pretrained(folder)
-    _add_published_keys(folder / "config.json", config)
     return folder
-
-
-def _add_published_keys(path, config):
-    """Settings that published checkpoints have and mlx-lm needs, which transformers now writes elsewhere."""
-    settings = json.loads(path.read_text())
-    rope = settings.get("rope_parameters") or {}
-    if "rope_theta" in rope:
-        settings["rope_theta"] = rope["rope_theta"]
-    settings.setdefault("n_ctx", getattr(config, "max_position_embeddings", 512))
-    path.write_text(json.dumps(settings))

@@ -41,6 +41,15 @@ class Step(Value):
     contrast_attribution: list[float] | None = None
     baseline_score: float | None = None
 
+    @property
+    def label(self) -> str:
+        return arrow(self.contrast_token, self.target_token)
+
+
+def arrow(contrast: str, target: str) -> str:
+    contrast, target = (text.strip() or repr(text) for text in (contrast, target))
+    return target if contrast == target else f"{contrast} → {target}"
+
 
 class Scored(Value):
     """A word or a phrase, with the summed log-probability of its tokens."""

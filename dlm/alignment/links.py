@@ -1,7 +1,6 @@
 """Which words of two texts correspond."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 import numpy as np
@@ -18,19 +17,13 @@ THRESHOLD = 0.5
 IDENTICAL_RUN = 3
 WORDS_AT_ONCE = 16_000
 NEIGHBOURS = np.array([[1, 0.5, 0.5], [0.5, 0, 0.5], [0.5, 0.5, 1]], np.float32)
-
-
-@dataclass(frozen=True)
-class Recipe:
-    temperature: float = 0.05
-    position: float = 0.15
-    """What is taken from a cosine for each whole text's length between the two pieces."""
-    neighbours: float = 0.025
-    """What is added for likely links beside it."""
-    floor: float = 0.2
-    """The similarity of no partner at all, which competes with every real one."""
-    centring_prior: float = 2
-    """Pieces' worth of doubt about a text's mean, which keeps a very short text from cancelling itself."""
+TEMPERATURE = 0.04
+# What a cosine loses for a whole text's length between two pieces, and gains for likely links beside it.
+POSITION_WEIGHT, NEIGHBOUR_WEIGHT = 0.2, 0.035
+# Having no partner competes with every real one, at a similarity that rises as the texts look less related.
+RELATEDNESS, NO_PARTNER = (0.28, 0.4), (0.6, 0.2)
+# Pieces' worth of doubt about a text's mean, which keeps a very short text from cancelling itself.
+CENTRING_PRIOR = 2
 
 
 class Link(Value):
@@ -58,7 +51,7 @@ def link_words(
         for index, (target, contrast) in zip(group, spelt, strict=True):
             scores = np.zeros((len(target), len(contrast)), np.float32)
             if target != contrast:
-                scores = word_scores(encoded[target], encoded[contrast], scores.shape, Recipe())
+                scores = word_scores(encoded[target], encoded[contrast], scores.shape)
             links.append(
                 _links(pairs[index][0], pairs[index][1], with_identical_stretches(scores, target, contrast), threshold)
             )
@@ -66,12 +59,16 @@ def link_words(
     return links
 
 
-def word_scores(target: Pieces, contrast: Pieces, shape: tuple[int, ...], recipe: Recipe) -> Floats:
-    """Two words are as close as their closest pieces."""
-    scores = np.zeros(shape, np.float32)
-    if len(target[1]) and len(contrast[1]):
-        np.maximum.at(scores, (target[1][:, None], contrast[1]), _piece_scores(target[0], contrast[0], recipe))
-    return scores
+def word_scores(target: Pieces, contrast: Pieces, shape: tuple[int, ...]) -> Floats:
+    """Two words are as close as their closest pieces, or as all their pieces on average if that is more."""
+    closest, total = np.zeros((2, *shape), np.float32)
+    if not (len(target[1]) and len(contrast[1])):
+        return np.asarray(closest)
+    words, pieces = (target[1][:, None], contrast[1]), _piece_scores(target[0], contrast[0])
+    np.maximum.at(closest, words, pieces)
+    np.add.at(total, words, pieces)
+    sizes = np.minimum.outer(np.bincount(target[1], minlength=shape[0]), np.bincount(contrast[1], minlength=shape[1]))
+    return np.asarray(np.clip(total / np.maximum(sizes, 1), closest, 1))
 
 
 def with_identical_stretches(scores: Floats, target: Sequence[str], contrast: Sequence[str]) -> Floats:
@@ -84,24 +81,26 @@ def with_identical_stretches(scores: Floats, target: Sequence[str], contrast: Se
     return scores
 
 
-def _piece_scores(target: Floats, contrast: Floats, recipe: Recipe) -> Floats:
+def _piece_scores(target: Floats, contrast: Floats) -> Floats:
     places = [(np.arange(len(side), dtype=np.float32) + 0.5) / len(side) for side in (target, contrast)]
-    similarity = _unit(target, recipe) @ _unit(contrast, recipe).T
-    similarity -= recipe.position * np.abs(places[0][:, None] - places[1])
-    forward, backward = _both_ways(similarity, recipe)
-    similarity += recipe.neighbours * convolve(np.sqrt(forward * backward), NEIGHBOURS, mode="constant")
-    forward, backward = _both_ways(similarity, recipe)
+    similarity = _unit(target) @ _unit(contrast).T
+    relatedness = (similarity.max(axis=0).mean() + similarity.max(axis=1).mean()) / 2
+    similarity -= float(np.interp(relatedness, RELATEDNESS, NO_PARTNER))
+    similarity -= POSITION_WEIGHT * np.abs(places[0][:, None] - places[1])
+    forward, backward = _both_ways(similarity)
+    similarity += NEIGHBOUR_WEIGHT * convolve(np.sqrt(forward * backward), NEIGHBOURS, mode="constant")
+    forward, backward = _both_ways(similarity)
     return (forward + backward) / 2
 
 
-def _unit(vectors: Floats, recipe: Recipe) -> Floats:
-    centred = vectors - vectors.sum(axis=0) / (len(vectors) + recipe.centring_prior)
+def _unit(vectors: Floats) -> Floats:
+    centred = vectors - vectors.sum(axis=0) / (len(vectors) + CENTRING_PRIOR)
     return np.asarray(centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9))
 
 
-def _both_ways(similarity: Floats, recipe: Recipe) -> tuple[Floats, Floats]:
-    """Each piece's choice among the other side's pieces and no partner, by rows and by columns."""
-    weights = np.exp((similarity - recipe.floor) / recipe.temperature)
+def _both_ways(similarity: Floats) -> tuple[Floats, Floats]:
+    """Each piece's choice among the other side's pieces and no partner, which scores 0: by rows and by columns."""
+    weights = np.exp(similarity / TEMPERATURE)
     return weights / (1 + weights.sum(axis=1, keepdims=True)), weights / (1 + weights.sum(axis=0))
 
 

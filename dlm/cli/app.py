@@ -9,7 +9,9 @@ import typer
 from dlm.cli.align import align
 from dlm.cli.export import export
 from dlm.cli.extract import extract
+from dlm.cli.report import report
 from dlm.cli.sample import sample
+from dlm.cli.study import study
 from dlm.cli.sweep import sweep
 from dlm.cli.text import one_line
 from dlm.cli.verify import verify
@@ -28,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (extract, sweep, export, sample, verify, align):
+for command in (extract, sweep, export, sample, verify, align, study, report):
     app.command()(command)
 
 

@@ -56,7 +56,9 @@ Timeout = Annotated[
 ]
 
 Backend = Annotated[Literal["torch", "mlx"] | None, typer.Option(help="Default: MLX on Apple silicon, else PyTorch.")]
-Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda, cuda:N or mps; on MLX, cpu or gpu.")]
+Device = Annotated[
+    str | None, typer.Option(metavar="NAME", help="cpu, cuda, cuda:N, mps, or auto for every GPU. MLX: cpu or gpu.")
+]
 Dtype = Annotated[
     Literal["float32", "bfloat16", "float16"] | None,
     typer.Option(help="Default: the checkpoint's own where the hardware is fast at it, else float32."),

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from dlm.alignment.contrast import Step
+from dlm.alignment.contrast import Step, arrow
 from dlm.alignment.pairing import Alignments
 from dlm.cli.terminal import notice, number, plain, show, table
 from dlm.formats.alignments import AlignedPair, AlignmentArtifact, ScoredLink
@@ -59,7 +59,7 @@ def _words(pair: AlignedPair, links: Sequence[ScoredLink], brief: bool) -> Itera
     for link in links:
         if not (brief and link.target == link.contrast):
             logprobs = [number(link.contrast_logprob), number(link.target_logprob)] * scored
-            rows.add_row(number(link.score), *logprobs, plain(_arrow(link.contrast, link.target)))
+            rows.add_row(number(link.score), *logprobs, plain(arrow(link.contrast, link.target)))
     if rows.row_count:
         yield rows
     linked = [{link.target_word for link in links}, {link.contrast_word for link in links}]
@@ -85,7 +85,7 @@ def _steps(steps: Sequence[Step]) -> Table:
             number(step.contrast_prob, ".4f"),
             number(step.contrast_prob_diff, "+.4f"),
         ]
-        label = plain(_arrow(step.contrast_token, step.target_token))
+        label = plain(step.label)
         rows.add_row(str(step.target_index), str(step.contrast_index), step.origin, *scores * scored, label)
     return rows
 
@@ -102,7 +102,7 @@ def _heat_map(pair: AlignedPair, steps: Sequence[Step]) -> Iterator[RenderableTy
         strongest = sorted(inputs + others, key=lambda item: -abs(item[1]))[:STRONGEST_NAMED]
         named = ", ".join(f"{token.strip() or token!r} {value:.2g}" for token, value in strongest)
         yield ""
-        yield plain(_arrow(step.contrast_token, step.target_token), "bold") + plain(f"  most from {named}")
+        yield plain(step.label, "bold") + plain(f"  most from {named}")
         for line in filter(None, (inputs, others)):
             yield Text.assemble("  ", *(plain(token, _shade(value / largest)) for token, value in line))
 
@@ -110,8 +110,3 @@ def _heat_map(pair: AlignedPair, steps: Sequence[Step]) -> Iterator[RenderableTy
 def _shade(share: float) -> str:
     pale = round(255 - 170 * abs(share))
     return f"black on rgb(255,{pale},{pale})" if share >= 0 else f"black on rgb({pale},{pale},255)"
-
-
-def _arrow(contrast: str, target: str) -> str:
-    contrast, target = (text.strip() or repr(text) for text in (contrast, target))
-    return target if contrast == target else f"{contrast} → {target}"

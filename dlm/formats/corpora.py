@@ -42,6 +42,11 @@ def scale_texts() -> list[str]:
     return [line for _, line in _bundled("scale.txt").lines()]
 
 
+def fingerprint_of_corpora() -> str:
+    names = [f"{language}/{name}.jsonl" for language in ("en", "it") for name in (*TRAITS, "probes", "probes_alt")]
+    return Source("", b"".join(_bundled(name).data for name in (*names, "scale.txt", "instructions.json"))).sha256
+
+
 def _language(italian: bool) -> str:
     return "it" if italian else "en"
 

@@ -76,14 +76,14 @@ class Batch:
         if fork >= 0:
             trunks = self._split(self._trunks, rows, tokens, range(fork + 1))
         ops = self._model.backend.ops
-        origins, leaders = ops.array(trunks.slots[branches.leaders]), ops.array(rows[branches.leaders])
+        origins, leaders = trunks.slots[branches.leaders], rows[branches.leaders]
         states = {}
 
         def tap(layer: int, hidden: Array) -> Array:
             if layer == fork:
-                hidden = hidden[origins]
+                hidden = ops.rows(hidden, origins)
             if layer in self._shifts:
-                hidden = ops.add(hidden, self._shifts[layer][leaders][:, None])
+                hidden = ops.add(hidden, ops.rows(self._shifts[layer], leaders)[:, None])
             if layer in layers:
                 states[layer] = hidden
             return hidden

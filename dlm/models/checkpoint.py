@@ -62,6 +62,12 @@ class Checkpoint:
                 raise DlmError(f"{path} is damaged or cut short", "Download or save the model again") from error
         return hashlib.sha256(b"".join(name.encode() + samples[name] for name in sorted(samples))).hexdigest()
 
+    @property
+    def settings_hash(self) -> str:
+        """Of the configuration, the tokenizer and the chat template."""
+        paths = sorted(path for pattern in TOKENIZER_FILES for path in self.folder.glob(pattern))
+        return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
     def lacks(self, weights: bool) -> str | None:
         if weights and not all(path.exists() for path in self.weight_files):
             return "safetensors weights"

@@ -118,11 +118,11 @@ class _Writer:
         """Give each row its next token. The head wants many rows at once; the reductions want few, in cache."""
         ops, backend = self._ops, self._model.backend
         needed, places = np.unique(slots, return_inverse=True)
-        logits = backend.logits(hidden[ops.array(needed)])
+        logits = backend.logits(ops.rows(hidden, needed))
         keys = [f"{self._streams[row]} {len(self.replies[row].tokens)}" for row in rows]
         gumbel = cache(lambda key: ops.gumbel(_seed_of(key), logits.shape[-1]))
         for part in self._model.vocabulary_slices(len(rows), backend.capacity.reduced_logits):
-            own, *clean = (logits[ops.array(copy[part])] for copy in places)
+            own, *clean = (ops.rows(logits, copy[part]) for copy in places)
             noise = ops.stack([gumbel(key) for key in keys[part]]) if self._decoding.temperature else None
             self._draw(rows[part], own, clean[0] if clean else None, noise)
 

@@ -9,13 +9,13 @@ import numpy as np
 import psutil
 from mlx.utils import tree_map
 from mlx_lm.models.cache import make_prompt_cache
-from mlx_lm.utils import load_model
 from numpy.typing import NDArray
 
 from dlm.errors import DlmError
 from dlm.models.blocks import HookedBackend
 from dlm.models.checkpoint import Checkpoint
 from dlm.models.hardware import Hardware
+from dlm.models.mlx_loading import load_module
 from dlm.models.protocol import Array
 from dlm.models.quantising import rounded
 from dlm.values import Ints
@@ -38,6 +38,9 @@ class MlxOps:
 
     def add(self, hidden: Array, shift: Array) -> Array:
         return (hidden + shift).astype(hidden.dtype)
+
+    def rows(self, array: Array, indices: Ints) -> Array:
+        return array[self.array(indices)]
 
     def stack(self, arrays: Sequence[Array]) -> Array:
         return mx.stack(list(arrays))
@@ -84,7 +87,7 @@ class MlxBackend(HookedBackend):
     ) -> None:
         super().__init__()
         mx.set_default_device(getattr(mx, hardware.device))
-        self.module, _ = load_model(checkpoint.folder, lazy=True, trust_remote_code=trust_remote_code)
+        self.module = load_module(checkpoint, trust_remote_code)
         self._dtype = getattr(mx, dtype)
         if dtype != checkpoint.stored_dtype:
             self.module.set_dtype(self._dtype)

@@ -29,6 +29,9 @@ class Ops(Protocol):
     def add(self, hidden: Array, shift: Array) -> Array:
         """The sum, in the dtype and on the device of `hidden`."""
 
+    def rows(self, array: Array, indices: Ints) -> Array:
+        """`array[indices]`, on whichever device the array lies."""
+
     def stack(self, arrays: Sequence[Array]) -> Array: ...
     def softmax(self, logits: Array) -> Array: ...
     def log_softmax(self, logits: Array) -> Array: ...

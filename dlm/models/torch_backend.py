@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,6 +37,9 @@ class TorchOps:
 
     def add(self, hidden: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
         return (hidden + shift.to(hidden.device)).to(hidden.dtype)
+
+    def rows(self, array: torch.Tensor, indices: Ints) -> torch.Tensor:
+        return array.index_select(0, torch.tensor(indices, device=array.device))
 
     def stack(self, arrays: Sequence[torch.Tensor]) -> torch.Tensor:
         return torch.stack(list(arrays))
@@ -87,6 +91,9 @@ class TorchBackend(HookedBackend):
     def hardware(device: str | None) -> Hardware:
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         name = device or (accelerator.type if accelerator else "cpu")
+        if name == "auto":  # accelerate spreads the blocks over every GPU.
+            each = TorchBackend.hardware(None)
+            return replace(each, device=name, memory=each.memory * max(torch.cuda.device_count(), 1))
         try:
             kind = torch.zeros(1, device=name).device.type
         except (RuntimeError, AssertionError, ImportError) as error:
@@ -109,7 +116,7 @@ class TorchBackend(HookedBackend):
         cached = {} if cache is None else {self._cache_argument: cache.inner}
         with torch.inference_mode(), _memory_errors():
             logits: torch.Tensor = self.module(self.ops.array(tokens), use_cache=bool(cached), **cached).logits
-            return logits.float()
+            return logits.to(self.module.device, torch.float32)
 
     def logits(self, hidden: torch.Tensor) -> Any:
         return super().logits(hidden.to(self._dtype))

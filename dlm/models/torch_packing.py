@@ -30,7 +30,8 @@ def packed_if_possible(load: Callable[[], Any], widen: bool) -> Any:
     those of bfloat16 at the speed, and in the memory, of float32.
     """
     model = load()
-    on_x86 = model.device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
+    on_cpu = all(weight.is_cpu for weight in model.parameters())
+    on_x86 = on_cpu and platform.machine().lower() in ("x86_64", "amd64")
     if not (on_x86 and torch.backends.mkldnn.is_available()):  # type: ignore[no-untyped-call]
         return model
     if model.dtype == torch.bfloat16 and has_native_bfloat16():

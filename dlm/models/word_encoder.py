@@ -1,4 +1,4 @@
-"""The middle layers of a sentence encoder, as a vector for each piece of each word."""
+"""The middle layer of a sentence encoder, as a vector for each piece of each word."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -14,8 +14,6 @@ from dlm.models.torch_backend import TorchBackend, find_blocks
 from dlm.models.torch_packing import packed_if_possible
 from dlm.values import Floats, Ints
 
-# The hidden states that are averaged, as shares of the depth. Later ones serve the sentence, not its words.
-DEPTHS = (5 / 12, 6 / 12)
 WINDOW_OVERLAP = 64
 BATCH_PIECES = 768
 MAX_PIECES = 8000
@@ -24,26 +22,25 @@ MAX_PIECES = 8000
 class WordEncoder:
     """It loads when first asked for a vector."""
 
-    def __init__(self, name: str, device: str | None = None, depths: Sequence[float] = DEPTHS) -> None:
-        self.name, self._device, self._depths = name, device, depths
+    def __init__(self, name: str, device: str | None = None) -> None:
+        self.name, self._device = name, device
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any, list[int]]:
+    def _loaded(self) -> tuple[Any, Any]:
         checkpoint, hardware = find_checkpoint(self.name), TorchBackend.hardware(self._device)
         whole = load_sentence_transformer(checkpoint, hardware.device)
         module = getattr(whole[0], "auto_model", None)
         if module is None or not whole.tokenizer.is_fast:
             raise DlmError(f"{self.name} is not a transformer with a fast tokenizer", "Choose another --encoder")
         blocks = find_blocks(module)
-        layers = sorted({max(1, round(depth * len(blocks))) for depth in self._depths})
-        del blocks[layers[-1] :]
+        del blocks[max(len(blocks) // 2, 1) :]  # Later ones serve the sentence, not its words.
         if "bfloat16" in hardware.fast_dtypes:
             module.to(torch.bfloat16)
-        return packed_if_possible(lambda: module.eval().requires_grad_(False), widen=True), whole.tokenizer, layers
+        return packed_if_possible(lambda: module.eval().requires_grad_(False), widen=True), whole.tokenizer
 
     def __call__(self, texts: Sequence[Sequence[str]]) -> list[tuple[Floats, Ints]]:
         """For each list of words, `[pieces, width]` vectors and the word that each piece belongs to."""
-        module, tokenizer, _ = self._loaded
+        module, tokenizer = self._loaded
         encoded = tokenizer([list(words) for words in texts], is_split_into_words=True, verbose=False)
         owners = [encoded.word_ids(index) for index in range(len(texts))]
         if max(map(len, owners)) > MAX_PIECES:
@@ -66,10 +63,9 @@ class WordEncoder:
 
     @torch.inference_mode()
     def _states(self, rows: Sequence[list[int]]) -> Floats:
-        module, tokenizer, layers = self._loaded
+        module, tokenizer = self._loaded
         inputs = tokenizer.pad({"input_ids": list(rows)}, return_tensors="pt", padding_side="right").to(module.device)
-        hidden = module(**inputs, output_hidden_states=True).hidden_states
-        return torch.stack([hidden[layer].float() for layer in layers]).mean(0).numpy(force=True)
+        return np.asarray(module(**inputs).last_hidden_state.float().numpy(force=True))
 
 
 def _windows(ids: list[int], owners: list[int | None], room: int) -> Iterator[tuple[list[int], slice, slice]]:

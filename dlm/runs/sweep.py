@@ -40,6 +40,15 @@ class Variant(SweepSettings):
     instruction: str | None = None
     allow_other_model: bool = False
 
+    @property
+    def is_control(self) -> bool:
+        return self.random is not None or self.shuffle is not None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is `tone` at the default depth, on the first English probes."""
+        return self.model_copy(update={"n_prompts": None}).tag("plain", self.trait) == "plain"
+
     def tag(self, model: str, trait: str | None) -> str:
         suffixes = {
             "_alt": self.alt,
@@ -80,8 +89,7 @@ def sweep_job(
     directions = [_varied(found, variant) for found in origin.scaled(_layer(bench, variant, origin), bench)]
     layer, negative = leading_layer(directions), variant.negative != origin.negative
     judge_name, judge = make_judge("none" if variant.predict else variant.judge, origin.trait)
-    is_control = variant.random is not None or variant.shuffle is not None
-    usual = origin.trait.instruction(negative) if origin.trait and not is_control else None
+    usual = origin.trait.instruction(negative) if origin.trait and not variant.is_control else None
     subject = Subject(directions, bench.scales([layer])[layer], judge, negative, variant.instruction or usual)
     result = yield from sweep_search(model, subject, prompts, variant)
     sampler = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0}

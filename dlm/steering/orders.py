@@ -33,13 +33,15 @@ class Order:
 
 
 Search = Generator[list[Order], list[list[Reply]], Result]
+Written = dict[Hashable, list[Reply]]
+"""Replies by the key of their order, for one model."""
 
 
 def run_together(
-    model: Model, searches: Sequence[Search[Result]], progress: Progress = silent
+    model: Model, searches: Sequence[Search[Result]], progress: Progress = silent, written: Written | None = None
 ) -> Iterator[tuple[int, Result]]:
     """Each search's index and result, as it ends."""
-    written: dict[Hashable, list[Reply]] = {}
+    written = {} if written is None else written
     waiting: dict[int, list[Order] | None] = dict.fromkeys(range(len(searches)))
     while waiting:
         for index, orders in list(waiting.items()):

@@ -28,10 +28,7 @@ PUBLISHED_KAPPAS = (0.2, 1.2)
 THINKING_MARKS = ("<think>", "[THINK]", "<|channel|>analysis", "<|channel>thought")
 
 
-class SweepSettings(Value):
-    fine: bool = False
-    kappas: tuple[NonNegativeFloat, ...] | None = None
-    predict: bool = False
+class Decodable(Value):
     max_tokens: int = Field(default=32, ge=1)
     temperature: float = Field(default=0.7, ge=0)
     seed: int = Field(default=0, ge=0)
@@ -39,6 +36,12 @@ class SweepSettings(Value):
     @property
     def decoding(self) -> Decoding:
         return Decoding(self.max_tokens, self.temperature, self.seed, clean_nll=True)
+
+
+class SweepSettings(Decodable):
+    fine: bool = False
+    kappas: tuple[NonNegativeFloat, ...] | None = None
+    predict: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,9 @@ class Point(Strength):
     early_stops: float
     replies: int
     sample: str
+    nll_by_prompt: list[float]
+    """Summed over tokens, as intervals across curves need it."""
+    tokens_by_prompt: list[int]
 
 
 class Budget(Strength):
@@ -196,6 +202,8 @@ def _curve(model: Model, trials: Trials, tones: Floats | None, s: float) -> list
             early_stops=trial.early_stops,
             replies=len(trial.replies),
             sample=model.tokenizer.decode(trial.replies[0].tokens),
+            nll_by_prompt=trial.nll_by_prompt.round(4).tolist(),
+            tokens_by_prompt=trial.tokens_by_prompt.tolist(),
         )
         for index, (kappa, trial) in enumerate(trials.by_kappa.items())
     ]

@@ -14,7 +14,7 @@ from dlm.values import Flags, Floats
 from dlm.verification.evidence import Evidence
 
 # Another model's text looks to the reference like its own with the log-probabilities shrunk by about this share.
-FOREIGN_SHRINKAGE = 0.09
+FOREIGN_SHRINKAGE = 0.075
 # Rounding shrinks them too, by this multiple of the squared noise.
 SHRINKAGE_BY_NOISE = 0.4
 COOLER_SHRINKAGE = -0.1
@@ -22,6 +22,9 @@ COOLER_SHRINKAGE = -0.1
 GREEDY_MARGIN, HONEST_MISSES, FOREIGN_MISSES = 6, 0.01, 0.15
 # A writer may run cooler than it declares, to hide its excess surprise.
 SUSPECT_COOLING = (1.0, 0.85, 0.7, 0.5)
+# No token is taken as less likely than this, so that one that was rebuilt wrongly cannot decide.
+DEEPEST = -16
+SMALLEST_REST = 1e-6
 
 
 @dataclass(frozen=True)
@@ -85,13 +88,20 @@ def _testable(evidence: Evidence) -> Flags:
     return np.asarray(known & evidence.plainly_sampled.astype(bool))
 
 
+def _rest(evidence: Evidence) -> tuple[Floats, Floats, Floats]:
+    """The mass below the list, and the mean and variance of its log-probabilities where they are known."""
+    top = evidence.top.astype(np.float64)
+    mass = np.maximum(1 - np.nansum(np.exp(top), axis=1), SMALLEST_REST)
+    mean, square = ((evidence.moments[:, n - 1] - np.nansum(np.exp(top) * top**n, axis=1)) / mass for n in (1, 2))
+    # In a rest that small, the subtraction leaves only rounding.
+    return mass, mean, np.where(mass > 100 * SMALLEST_REST, np.maximum(square - mean**2, 0), np.nan)
+
+
 def _weights(evidence: Evidence, power: Floats, with_rest: Flags) -> Floats:
     """Log weights of the listed tokens, and of the rest taken as so many more of the last one."""
-    top = evidence.top.astype(np.float64)
-    rest = np.log(np.maximum(1 - np.nansum(np.exp(top), axis=1), 1e-6)) + (power - 1) * np.nanmin(
-        top, axis=1, initial=0
-    )
-    return np.column_stack([np.nan_to_num(power[:, None] * top, nan=-np.inf), np.where(with_rest, rest, -np.inf)])
+    listed = np.nan_to_num(power[:, None] * evidence.top, nan=-np.inf)
+    rest = np.log(_rest(evidence)[0]) + (power - 1) * np.nanmin(evidence.top, axis=1, initial=0)
+    return np.column_stack([listed, np.where(with_rest, rest, -np.inf)])
 
 
 class _Draws:
@@ -100,10 +110,15 @@ class _Draws:
     def __init__(self, evidence: Evidence, share: float, with_rest: Flags) -> None:
         power, last = share / evidence.temperature, np.nanmin(evidence.top, axis=1, initial=0)
         weights = _weights(evidence, power, with_rest)
+        drawn = power * np.maximum(evidence.emitted, last)
+        # Near a power of 1, two moments describe the rest well, and a token's depth in it can count too.
+        mass, mean, variance = _rest(evidence)
+        deep = with_rest & (evidence.temperature == 1) & np.isfinite(variance)
+        weights[deep, -1] = (np.log(mass) + (power - 1) * mean + (power - 1) ** 2 * variance / 2)[deep]
+        drawn[deep] = (power * np.maximum(evidence.emitted, DEEPEST))[deep]
         normaliser = logsumexp(weights, axis=1) if len(evidence) else np.zeros(0)
         self.logprobs = weights - normaliser[:, None]
-        drawn = power * np.maximum(evidence.emitted, last) - normaliser
-        self.total = float(drawn[with_rest | (evidence.emitted >= last)].sum())
+        self.total = float((drawn - normaliser)[with_rest | (evidence.emitted >= last)].sum())
 
     def divergence(self, other: "_Draws") -> float:
         possible = np.isfinite(self.logprobs)

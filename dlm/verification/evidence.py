@@ -30,6 +30,7 @@ class Evidence:
     top_ids: Ints
     emitted: Floats
     """The reference's log-probability of the token that was written; minus infinity if it is below `top`."""
+    moments: Floats
 
     def __len__(self) -> int:
         return len(self.step)
@@ -48,7 +49,18 @@ class Evidence:
         temperature, emitted = np.full((2, positions), np.nan)
         reported, recomputed = np.full((2, positions, 1 + ALTERNATIVES), np.nan)
         top, top_ids = np.full((positions, TOP_TOKENS), np.nan), np.full((positions, TOP_TOKENS), -1)
-        return cls(record, step, temperature, plain, reported, recomputed, top, top_ids, emitted)
+        return cls(
+            record,
+            step,
+            temperature,
+            plain,
+            reported,
+            recomputed,
+            top,
+            top_ids,
+            emitted,
+            np.full((positions, 2), np.nan),
+        )
 
 
 def gather(
@@ -65,6 +77,7 @@ def _rows(index: int, replay: Replay, expectations: Sequence[Expectation], stric
     for row, expected in enumerate(expectations):
         step, top = replay.steps[expected.step], expected.logprobs[:TOP_TOKENS]
         rows.step[row], rows.top[row, : len(top)] = expected.step, top
+        rows.moments[row] = expected.moments
         rows.top_ids[row, : len(top)] = [-1 if token is None else token for token in expected.ids[:TOP_TOKENS]]
         rows.emitted[row] = _emitted(Candidate.model_construct(id=step.id, token=step.text), expected, strict)
         if not (token := step.reported):

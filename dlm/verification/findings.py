@@ -63,7 +63,7 @@ def _deployed(found: Deployment) -> str:
 def _of_values(tests: Tests, context: Context) -> Iterator[str]:
     paired, extra = tests.paired, context.extra_prompt_tokens
     if paired and paired.scaled_by:
-        yield f"The log-probabilities are temperature-scaled, by {paired.scaled_by:.2g}; that was undone to compare them."
+        yield f"The log-probabilities are temperature-scaled, by {paired.scaled_by:.2g}. That was undone."
     explained = tests.deployment is not None and tests.deployment.state not in ("applied", "unresolved")
     if paired and tests.accuses("paired") and not explained:
         yield f"{_cause(paired, context)}: {_size(paired)}."

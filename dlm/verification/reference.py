@@ -25,6 +25,8 @@ class Expectation:
     texts: Sequence[str | None]
     emitted: float | None = None
     """The log-probability of the token that was written, if the reference can give it wherever it ranks."""
+    moments: tuple[float, float] = (np.nan, np.nan)
+    """The expected log-probability of a draw, and that of its square, over the whole vocabulary."""
 
 
 class Reference(Protocol):
@@ -70,6 +72,8 @@ class LocalReference:
         top, emitted = (ops.numpy(ops.take(logprobs, ids)) for ids in (best, ops.array(written)))
         if not np.isfinite(top).all():
             raise self.model.non_finite()
+        weighted = ops.softmax(logprobs) * logprobs
+        moments = zip(*(ops.numpy(terms.sum(-1)).tolist() for terms in (weighted, weighted * logprobs)), strict=True)
         for row, ids in enumerate(ops.numpy(best).tolist()):
             spelt = [texts[token] if token < len(texts) else None for token in ids]
-            yield Expectation(first_step + row, top[row], ids, spelt, float(emitted[row, 0]))
+            yield Expectation(first_step + row, top[row], ids, spelt, float(emitted[row, 0]), next(moments))

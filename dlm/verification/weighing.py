@@ -16,6 +16,8 @@ Band = Literal["PASS", "LIKELY PASS", "UNCERTAIN", "LIKELY FAIL", "FAIL"]
 BANDS: tuple[tuple[float, Band], ...] = ((0.9, "PASS"), (0.7, "LIKELY PASS"), (0.3, "UNCERTAIN"), (0.1, "LIKELY FAIL"))
 # An accusation starts at odds of 1 to 50, so that it takes about 100 to 1 to fail a server.
 BENEFIT_OF_THE_DOUBT = math.log(50)
+# The text's ratio is exact, so it needs less: it starts at 1 to 25, and counts twice from there.
+TEXT_BENEFIT, TEXT_WEIGHT = math.log(25), 2
 MIN_POSITIONS_TO_PASS = 16
 # Text alone cannot exclude a smaller model that writes cool, which holds it to LIKELY PASS.
 TEXT_ONLY_DOUBT = math.log(0.15)
@@ -44,11 +46,11 @@ class Tests:
         """Each test's log odds against the server, were there `times` as much evidence of the same kind."""
         odds = {
             "paired": self.paired.log_odds(times) if self.paired else None,
-            "emitted": self.emitted.log_ratio * times if self.emitted else None,
             "suspect": None if self.suspect is None else self.suspect * times,
             "deployment": self.deployment.log_odds_beyond(RIGHT_WITHIN, times) if self.deployment else None,
         }
-        return {name: value - BENEFIT_OF_THE_DOUBT for name, value in odds.items() if value is not None}
+        text = {"emitted": TEXT_WEIGHT * (self.emitted.log_ratio * times - TEXT_BENEFIT)} if self.emitted else {}
+        return {name: value - BENEFIT_OF_THE_DOUBT for name, value in odds.items() if value is not None} | text
 
     def accuses(self, test: str) -> bool:
         return self.accusations().get(test, -math.inf) > 0
