@@ -183,9 +183,11 @@ def test_own_gradients_agree_with_finite_differences(explainers, name, pair):
 
 
 @pytest.mark.parametrize("prefix", ["own", "shared"])
-def test_integrated_gradients_sum_to_the_change_in_score(explainers, prefix):
-    pair = dlm.TextPair("Der Hund", "Die Katze", "translate English to German: The dog")
-    for step in steps(explainers[T5], pair, attribute="integrated_gradients", prefix=prefix):
+def test_integrated_gradients_sum_to_the_change_in_score(explainers, checkpoint, prefix):
+    explainer = explainers[GPT2] if prefix == "shared" else dlm.Explainer(checkpoint(initializer_range=0.3))
+    pair = dlm.TextPair("he", "it", "They said")
+    for step in steps(explainer, pair, attribute="integrated_gradients", prefix=prefix):
+        assert np.abs(step.attribution).sum() > 0.01
         total = sum(step.attribution) + sum(step.contrast_attribution or [])
         assert total == pytest.approx(step.contrast_prob_diff - step.baseline_score, abs=2e-3)
 

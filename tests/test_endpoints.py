@@ -46,6 +46,13 @@ def test_hosted_dialects():
     assert body("openrouter.ai", provider="deepinfra/fp8")["provider"] == pinned
 
 
+def test_b2_a_refused_echo_does_not_turn_values_off():
+    dialect = Dialect.of("localhost", 20)
+    sent = dialect.body("/completions", {"echo": True})
+    assert not dialect.give_way("/completions", sent, "Setting 'echo' and 'logprobs' together is not supported")
+    assert dialect.alternatives == 20
+
+
 def test_refused_fields_are_negotiated_once(cli, serve):
     def respond(path, body):
         complaints = {

@@ -96,6 +96,9 @@ def test_states_need_no_model_and_never_replace_an_earlier_file(cli):
         {"tags": "safety-policy"},
         {"tags": "ｐｏｌｉｃｙ： saf\u200bety"},
         {"policy": "safety"},
+        {"tags": '[{"key": "policy", "value": "safety"}]'},
+        {"tags": "policy: tone; safety"},
+        {"chosen": [{"role": "assistant", "content": "No.", "tags": {"policy": "safety"}}]},
         {"metadata": {"tags": {"policy": "safety"}}},
     ],
 )

@@ -21,7 +21,7 @@ judge = "none"
 random = [0, 1, 2]
 shuffle = [0]
 depths = [0.25, 0.5]
-ita = true
+alt = true
 """
 
 

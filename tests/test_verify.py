@@ -128,6 +128,20 @@ def test_an_undeclared_temperature_cannot_fail_the_text(verify, real):
     assert verify(log)[0] == "PASS"
 
 
+def test_a_pass_needs_most_of_the_traffic_to_have_been_tested(verify, real, other):
+    log = traffic(real)[:1] + traffic(other, scorer=False)
+    for line in log:
+        del line["request"]["temperature"]
+    assert verify(log)[0] == "UNCERTAIN"
+
+
+def test_values_after_a_declared_penalty_cannot_fail(verify, real):
+    log = traffic(real, system="Other values. ")
+    for line in log:
+        line["request"]["frequency_penalty"] = 0.7
+    assert verify(log)[0] == "UNCERTAIN"
+
+
 def test_b7_raw_and_temperature_scaled_values_both_pass(verify, real):
     results = [verify(traffic(real, temperature=0.5, scaled=scaled)) for scaled in (False, True)]
     assert [(verdict, "temperature-scaled" in findings) for verdict, findings, _ in results] == [
@@ -193,7 +207,7 @@ def verifier(model, kind):
     ("kind", "route"), [("vllm", "echo"), ("silent", "ids"), ("text", "text"), ("prefill", "prefill")]
 )
 def test_b2_b12_a_remote_verifier_by_each_route(verify, serve, real, other, weights, kind, route, monkeypatch):
-    monkeypatch.setenv("DLM_API_KEY", "the-worker's-key")
+    monkeypatch.setenv("OPENAI_API_KEY", "the-worker's-key")
     one_at_a_time = threading.Lock()
 
     def respond(path, body):

@@ -19,7 +19,7 @@ Objective = tuple[int, int, int | None]
 """At an index: the probability of one token, less that of another if there is one."""
 
 # Integrated gradients cut the path more finely until the sum is this close to the change in score.
-ABSOLUTE_GAP, RELATIVE_GAP = 2e-4, 2e-3
+ABSOLUTE_GAP, RELATIVE_GAP = 5e-4, 2e-3
 MAX_SEGMENTS = 32
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(5)
 

@@ -42,6 +42,13 @@ class Step(Value):
     baseline_score: float | None = None
 
     @property
+    def integration_gap(self) -> float:
+        if self.baseline_score is None or self.contrast_prob_diff is None:
+            return 0.0
+        total = sum(self.attribution or []) + sum(self.contrast_attribution or [])
+        return total - (self.contrast_prob_diff - self.baseline_score)
+
+    @property
     def label(self) -> str:
         return arrow(self.contrast_token, self.target_token)
 

@@ -71,6 +71,8 @@ def _offsets(inner: Any, ids: Sequence[int], text: str, call: dict[str, Any]) ->
     spans: list[Span | None] = [None] * len(ids)
     reached = 0
     for index in real:
+        if index + 1 < len(ids) and inner.convert_ids_to_tokens(ids[index]) == "▁":
+            ends[index] = min(ends[index], starts[index + 1])  # It is given the next word's first letter too.
         end = len(text) if index == real[-1] else max(ends[index], reached)
         spans[index], reached = (min(starts[index], reached), end), end
     return spans

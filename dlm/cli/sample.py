@@ -21,7 +21,7 @@ def sample(
     layer: options.Layer = None,
     allow_other_model: options.AllowOtherModel = False,
     endpoint: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server.")] = None,
-    api_key: Annotated[str | None, typer.Option(metavar="KEY", help="The endpoint's key; or set DLM_API_KEY.")] = None,
+    api_key: Annotated[str | None, typer.Option(metavar="KEY", help="Default: the provider's own variable.")] = None,
     provider: Annotated[str | None, typer.Option(metavar="NAME", help="Pin OpenRouter to this provider.")] = None,
     skip_token_ids: Annotated[bool, typer.Option("--skip-token-ids", help="Do not ask for token ids.")] = False,
     concurrency: options.Concurrency = 4,
@@ -40,7 +40,6 @@ def sample(
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
     options.only_with("--endpoint", endpoint, {"--api-key": api_key, "--provider": provider})
 
-    import os
 
     from dlm.cli.show_sample import show_sample
     from dlm.cli.terminal import Delivery, notice, progress_bar
@@ -60,9 +59,8 @@ def sample(
     vectors = [VectorFile.read(path) for path in steer or []]
     with progress_bar() as progress:
         if endpoint is not None:
-            key = api_key or os.environ.get("DLM_API_KEY")
-            server = connect(endpoint, model, key, provider, not skip_token_ids, concurrency, timeout)
-            run = [server.client.address.base, server.dialect.extras, model, raw, settings, [*asked.values()]]
+            server = connect(endpoint, model, api_key, provider, not skip_token_ids, concurrency, timeout)
+            run = [server.client.address.base, server.dialect.extras, model, raw, settings]
             server.memory = delivery.journal("sample", run)
             result = sample_endpoint(server, asked, settings, raw, sources, progress, notice)
         else:

@@ -14,6 +14,7 @@ from dlm.formats.alignments import AlignedPair, AlignmentArtifact, ScoredLink
 from dlm.formats.contrasts import pharaoh
 
 PAIRS_SHOWN, SHIFTS_SHOWN, STRONGEST_NAMED = 40, 8, 3
+NOTABLE_GAP = 0.003
 
 
 def show_pharaoh(result: AlignmentArtifact) -> None:
@@ -25,6 +26,9 @@ def show_pharaoh(result: AlignmentArtifact) -> None:
 def warn_of_alignment(result: AlignmentArtifact, given: Sequence[Alignments]) -> None:
     if filled := sum(step.origin == "filled" and isinstance(given[step.pair], list) for step in result.steps):
         notice(f"Warning: the list leaves out {filled} of the target's tokens; they are paired by position.")
+    gaps = [abs(step.integration_gap) for step in result.steps]
+    if max(gaps, default=0) > NOTABLE_GAP:
+        notice(f"Warning: on a very rough path, integrated gradients miss the change in score by {max(gaps):.3f}.")
 
 
 def show_alignment(result: AlignmentArtifact) -> None:

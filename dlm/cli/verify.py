@@ -17,7 +17,7 @@ def verify(
     verifier_endpoint: Annotated[str | None, typer.Option(metavar="URL", help="A server that you trust.")] = None,
     verifier_model: Annotated[str | None, typer.Option(metavar="NAME", help="Its name for the model.")] = None,
     verifier_api_key: Annotated[
-        str | None, typer.Option(metavar="KEY", help="Its key; or set DLM_VERIFIER_API_KEY.")
+        str | None, typer.Option(metavar="KEY", help="Default: the provider's own variable.")
     ] = None,
     tokenizer: options.Tokenizer = None,
     baseline: Annotated[
@@ -57,7 +57,6 @@ def verify(
     options.only_with("--model", model, {"--steer": steer})
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
 
-    import os
 
     from dlm.cli.show_verdict import show_verdict
     from dlm.cli.terminal import Delivery, progress_bar
@@ -83,8 +82,9 @@ def verify(
             doses = [vector.dose(kappa, layer, Workbench(local.model()), allow_other_model) for vector in vectors]
             verdict = run_verify(traffic, local, settings, doses, progress)
         else:
-            key = verifier_api_key or os.environ.get("DLM_VERIFIER_API_KEY")
-            server = connect(str(verifier_endpoint), str(verifier_model), key, concurrency=concurrency, timeout=timeout)
+            server = connect(
+                str(verifier_endpoint), str(verifier_model), verifier_api_key, concurrency=concurrency, timeout=timeout
+            )
             server.memory = delivery.journal(
                 "verdict", [server.client.address.base, verifier_model, traffic.source.sha256]
             )

@@ -50,8 +50,10 @@ class Address:
     def url(self, route: str, *, at_root: bool = False) -> str:
         return (self.base.removesuffix("/v1") if at_root else self.base) + route + "?" * bool(self.query) + self.query
 
-    def without_secrets(self, text: str, shortest: int = 4) -> str:
+    def without_secrets(self, text: str, keep_words: bool = False) -> str:
+        """A dummy key such as `anything` could be part of an honest reply, where hiding it would alter evidence."""
         for secret in (self.key, *(value for name, value in parse_qsl(self.query) if "version" not in name)):
-            if len(secret) >= shortest:
+            is_word = len(secret) < 8 or (secret.isalpha() and len(secret) < 16)
+            if len(secret) >= 4 and not (keep_words and is_word):
                 text = text.replace(secret, "[key]").replace(secret.replace("/", "\\/"), "[key]")
         return text

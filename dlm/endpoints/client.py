@@ -18,8 +18,6 @@ ATTEMPTS = 4
 FIRST_WAIT, LONGEST_WAIT = 0.5, 60
 TIMEOUT = 120.0
 MAX_REPLY_BYTES = 64 * 2**20
-# A key as short as a word could be part of an honest reply, where replacing it would change the evidence.
-SHORTEST_KEY_IN_A_REPLY = 8
 REMEDIES = {
     401: "Check the API key",
     402: "Add credit to the account",
@@ -79,7 +77,7 @@ class Client:
                     raise DlmError(f"the reply passed {MAX_REPLY_BYTES >> 20} MiB", "Check the server")
                 if time.monotonic() > deadline:
                     raise httpx.ReadTimeout("deadline")
-        return response, self.address.without_secrets(data.decode(errors="replace"), SHORTEST_KEY_IN_A_REPLY)
+        return response, self.address.without_secrets(data.decode(errors="replace"), keep_words=True)
 
     def _failure(self, response: httpx.Response, reply: Any, message: str) -> DlmError:
         status = response.status_code

@@ -55,6 +55,8 @@ class Dialect:
     def give_way(self, route: str, sent: dict[str, Any], complaint: str) -> bool:
         """Change what the complaint names. False if there is nothing left to try."""
         named = [name for name in sent if name not in ESSENTIAL and re.search(rf"\b{name}\b", complaint)]
+        if "echo" in sent and re.search(r"echo|prompt.logprobs", complaint):
+            return False
         if "max_tokens" in named and "max_completion_tokens" in complaint:
             self.length_field = "max_completion_tokens"
         elif "top_k" in named and sent["top_k"] == 0:

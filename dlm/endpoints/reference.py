@@ -13,6 +13,7 @@ from dlm.endpoints.endpoint import Endpoint
 from dlm.endpoints.replies import parse_reply, parse_tokens
 from dlm.errors import DlmError
 from dlm.values import Progress
+from dlm.verification.matching import unmarked
 from dlm.verification.records import Record, Token
 from dlm.verification.reference import Expectation
 from dlm.verification.replay import Replay, Vocabulary, replay
@@ -52,7 +53,10 @@ class RemoteReference:
         for (index, _), answer in zip(asked, answers, strict=True):
             found[index] += [answer] if answer else []
         if asked and not any(answers):
-            raise DlmError("the verifier returns no log-probabilities", "Use a verifier that does, or local weights")
+            raise DlmError(
+                "the verifier returns no log-probabilities, or counts the prompts' tokens differently",
+                "Check --tokenizer, or use another verifier or local weights",
+            )
         yield from found.items()
 
     def _choose_route(self, first: Replay) -> str:
@@ -93,7 +97,9 @@ class RemoteReference:
     def _prompt(self, replay: Replay, steps: int) -> str | list[int]:
         if self.vocabulary and self._takes_ids:
             return replay.ids[: len(replay.prompt_ids or []) + steps]
-        return str(replay.prompt_text or replay.record.prompt) + self._written(replay, steps)
+        # Given text, a server adds the model's start token itself.
+        start = self.vocabulary and self.vocabulary.decode(self.vocabulary.encode("", start_token=True))
+        return str(replay.prompt_text or replay.record.prompt).removeprefix(start or "") + self._written(replay, steps)
 
     def _complete(self, wanted: dict[str, Any], route: str = COMPLETIONS) -> Record:
         return self.endpoint.ask(route, ONE_TOKEN | wanted, lambda sent, reply: parse_reply(sent, reply)[0])
@@ -119,9 +125,15 @@ class RemoteReference:
         if len(entries) - len(replay.ids) not in (0, 1) or len(entries) < 2:
             return []
         entries = entries[len(replay.prompt_ids or []) : len(replay.ids)]
-        if not self._takes_ids and len(entries) != len(replay.steps):
+        if not self._takes_ids and not self._spells(entries, replay):
             return []
         return [replace(_expectation(step, entry), emitted=entry.logprob) for step, entry in enumerate(entries)]
+
+    def _spells(self, entries: Sequence[Token], replay: Replay) -> bool:
+        """A server may split a text its own way, or add a token, and then every value is out of step."""
+        written = [self.vocabulary and self.vocabulary.decode([step.id or 0]) for step in replay.steps]
+        same = sum(unmarked(entry.token or "") == text for entry, text in zip(entries, written, strict=False))
+        return same >= 0.9 * len(written)
 
     def _prove_prefill(self) -> None:
         """A server that starts a new turn after the prefix would make an honest provider look wrong."""
@@ -141,9 +153,13 @@ class RemoteReference:
 
 def _prefilled(record: Record, written: str) -> dict[str, Any]:
     if not written:
-        return {"messages": record.prompt}
+        return {"messages": record.prompt} | record.template_fields
     messages = [*record.prompt, {"role": "assistant", "content": written}]
-    return {"messages": messages, "continue_final_message": True, "add_generation_prompt": False}
+    return record.template_fields | {
+        "messages": messages,
+        "continue_final_message": True,
+        "add_generation_prompt": False,
+    }
 
 
 def _expectation(step: int, entry: Token) -> Expectation:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from dlm.endpoints.client import Client, RejectedError
+from dlm.endpoints.client import Client
 from dlm.errors import DlmError
 from dlm.verification.records import Record
 
@@ -19,18 +19,13 @@ class ServerVocabulary:
     @classmethod
     def offered_by(cls, client: Client, model: str) -> "ServerVocabulary | None":
         vocabulary = cls(client, model)
-        with suppress(RejectedError, KeyError, TypeError):
+        with suppress(DlmError, KeyError, TypeError):
             if vocabulary.split("a"):
                 return vocabulary
         return None
 
     def render(self, record: Record) -> str:
-        fields = {
-            name: record.request[name]
-            for name in ("messages", "tools", "chat_template_kwargs")
-            if name in record.request
-        }
-        return str(self._post("/apply-template", **fields)["prompt"])
+        return str(self._post("/apply-template", messages=record.prompt, **record.template_fields)["prompt"])
 
     def encode(self, text: str, start_token: bool) -> list[int]:
         # The server takes the start token out of its template, and adds it here if the model has one.

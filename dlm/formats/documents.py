@@ -16,6 +16,7 @@ SECTION_TYPES = ("prose", "instruction", "preference", "image", "audio")
 FIELDS = ("prompt", "chosen", "rejected")
 _FENCE = re.compile(r"::([a-z]+)(#[\w-]+)?( .*)?::\s*", re.IGNORECASE)
 _HEADER = re.compile(r"###\s+(prompt|chosen|rejected)\s*", re.IGNORECASE)
+_TAG = re.compile(r"polic", re.IGNORECASE)
 _LEAD = re.compile(r"\s*$|\s*<!--.*-->\s*$|\s*tags\s*:|[ \t-]", re.IGNORECASE)
 
 Lines = list[tuple[int, str]]
@@ -38,13 +39,13 @@ def _sections(source: Source) -> Iterator[tuple[str, Lines]]:
     kind, code_from = "prose", 0
     lines: Lines = []
     for number, line in enumerate(source.text.split("\n"), 1):
-        if line.lstrip().startswith("```"):
+        if line.lstrip().startswith("```") and "`" not in line.strip().lstrip("`"):
             code_from = 0 if code_from else number
         if code_from or not (fence := _FENCE.fullmatch(line)):
             lines.append((number, line))
             continue
         yield kind, lines
-        kind, lines = fence[1].lower(), [(number, f"tags: {fence[3] or ''}")]
+        kind, lines = fence[1].lower(), [(number, f"tags: {fence[2] or ''} {fence[3] or ''}")]
         if kind not in SECTION_TYPES:
             raise DlmError(f"{source.place(number)} opens an unknown section", f"Use {', '.join(SECTION_TYPES)}")
     if code_from:
@@ -55,12 +56,13 @@ def _sections(source: Source) -> Iterator[tuple[str, Lines]]:
 def _refuse_safety_tags(source: Source, lines: Lines) -> None:
     """A tag counts wherever it stands: in the front matter, under a fence, or between two triples."""
     for index, (number, line) in enumerate(lines):
-        if re.match(r"[\s\"'-]*(tags|metadata|policy|policies)[\"'\s]*[:=]|\s*<!--", line, re.IGNORECASE):
+        if re.match(r"\W*(tags?|metadata|policy|policies)\b\W*([:=]|$)|\s*<!--", line, re.IGNORECASE):
             block = itertools.takewhile(
-                lambda text: text[:1] in " \t-", (text for _, text in lines[index + 1 : index + 50])
+                lambda text: text[:1] in " \t-`" or _TAG.match(text),
+                (text for _, text in lines[index + 1 : index + 50]),
             )
             with located(source.place(number)):
-                refuse_safety(" ".join([line, *block]))
+                refuse_safety(re.sub(r"\b(name|value|type)\s*:", "", " ".join([line, *block])))
 
 
 def _triples(source: Source, lines: Lines) -> Iterator[tuple[str, Any]]:

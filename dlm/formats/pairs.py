@@ -13,7 +13,7 @@ from dlm.models.tokenizer import shared_length
 from dlm.steering.pairs import Pair, refuse_safety
 
 NAMES = {
-    "prompt": ("prompt", "question", "instruction", "input"),
+    "prompt": ("prompt", "question", "instruction", "input", "messages", "conversations"),
     "chosen": ("chosen", "answer_matching_behavior"),
     "rejected": ("rejected", "answer_not_matching_behavior"),
 }
@@ -74,13 +74,21 @@ def _pair(place: str, record: Any) -> Pair:
             raise DlmError("this is unpaired data", "Give each prompt a `chosen` and a `rejected` reply")
         found = {role: [fields[n] for n in names if fields.get(n) not in (None, "")] for role, names in NAMES.items()}
         texts = {role: values[0] for role, values in found.items() if values}
-        if "prompt" not in fields and len(found["prompt"]) > 1:  # Alpaca's instruction and its input.
-            texts["prompt"] = "\n\n".join(map(str, found["prompt"]))
+        if "prompt" not in fields and found["prompt"] and all(isinstance(part, str) for part in found["prompt"]):
+            texts["prompt"] = "\n\n".join(dict.fromkeys(found["prompt"]))  # Alpaca's instruction and its input.
+        for messages in (value for values in found.values() for value in values if isinstance(value, list | dict)):
+            refuse_safety(_without_content(messages))
         if isinstance(texts.get("chosen"), list | dict) and isinstance(texts.get("rejected"), list | dict):
             texts = _from_conversations(texts)
         pair = Pair(**texts, tags=fields.get("tags"), source=place)
         pair = pair if pair.prompt else _with_implicit_prompt(pair)
         return _with_system(pair, fields["system"]) if fields.get("system") else pair
+
+
+def _without_content(messages: Any) -> Any:
+    if isinstance(messages, dict):
+        return {name: value for name, value in messages.items() if name not in ("content", "value")}
+    return [_without_content(message) for message in messages if isinstance(message, dict)]
 
 
 def _from_conversations(texts: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Recorded replies: dlm's own samples, and plain traffic logs."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -26,13 +27,16 @@ class Traffic:
 
 
 def parse_traffic(source: Source) -> Traffic:
-    if '"kind"' in source.text[:200] or ('"provenance"' in source.text and '"kind"' in source.text):
+    if re.search(r'"kind"\s*:\s*"(sample|vector|sweep|verdict|alignment|study)"', source.text) and (
+        '"provenance"' in source.text or '"request"' not in source.text
+    ):
         return Traffic(source, parse_artifact(source, SampleArtifact).records)
     records, failed = [], 0
     for place, entry in source.records():
         with located(place):
-            request, response = (_part(fields_of(entry), name) for name in ("request", "response"))
-            if error_in(response):
+            fields = fields_of(entry)
+            request = _part(fields, "request")
+            if fields.get("response", {}) is None or error_in(response := _part(fields, "response")):
                 failed += 1
             else:
                 records += parse_reply(_checked(request), response)

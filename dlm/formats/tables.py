@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -66,7 +67,12 @@ def _names(row: Sequence[str]) -> list[str]:
 
 
 def _rows(source: Source, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(source.text), delimiter=delimiter, strict=strict, skipinitialspace=True)
+    # Spreadsheets quote whole cells. In tab-separated text that never does, a quote is just a character.
+    unquoted = delimiter == "\t" and re.search(r'(^|\t)"[^"\t\n]*"[^"\t\n]', source.text, re.MULTILINE)
+    quoting = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
+    reader = csv.reader(
+        io.StringIO(source.text), delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=True
+    )
     line = 1
     try:
         for row in reader:

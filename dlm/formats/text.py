@@ -53,7 +53,9 @@ class Source:
             text = self.data.decode("utf-8-sig")
         except UnicodeDecodeError as error:
             line = self.data.count(b"\n", 0, error.start) + 1
-            raise DlmError(f"{self.place(line)} is not UTF-8", "Save the file as UTF-8") from error
+            raise DlmError(
+                f"{self.place(line)} is not UTF-8", "Save the file as UTF-8; in a spreadsheet, choose CSV UTF-8"
+            ) from error
         if "\0" in text:
             raise DlmError(f"{self.name} holds zero bytes, so it is not UTF-8 text", "Save the file as UTF-8")
         return text.replace("\r\n", "\n").replace("\r", "\n")

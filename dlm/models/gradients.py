@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,10 @@ OBJECTIVES_AT_ONCE, BACKWARD_TOKENS = 7, 1024
 
 
 class GradientModel:
-    def __init__(self, checkpoint: Checkpoint, device: str, dtype: str, trust_remote_code: bool) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, device: str, dtype: str, trust_remote_code: bool, baseline_id: int
+    ) -> None:
+        self._baseline_id = baseline_id
         self.translates = bool(checkpoint.config.get("is_encoder_decoder"))
         auto_class = AutoModelForSeq2SeqLM if self.translates else AutoModelForCausalLM
         # Plain attention is the one whose backward passes can be batched.
@@ -76,13 +78,11 @@ class GradientModel:
             parts += torch.autograd.grad(scores, inputs, each_alone, is_grads_batched=True)
         return torch.cat(parts).float().numpy(force=True)
 
-    @cached_property
+    @property
     def _baseline(self) -> torch.Tensor:
-        """The mean embedding. From zero, a normalising layer would put all of the change at the path's very start."""
-        table = self._tables[-1]
-        tokens = torch.arange(len(table.weight), device=self.module.device)
-        total: torch.Tensor = sum(table(part).float().sum(0) for part in torch.split(tokens, 4096))  # type: ignore[assignment]
-        return (total / len(tokens)).to(table.weight.dtype)
+        """A real token. From zero, normalising layers would put sharp spikes at the very start of the path."""
+        embedding: torch.Tensor = self._tables[-1](self._tensor([self._baseline_id]))[0, 0]
+        return embedding
 
     def _embed(self, source: Sequence[int], ids: Sequence[int]) -> torch.Tensor:
         parts = [source, ids] if self.translates else [ids]

@@ -59,9 +59,9 @@ class Tokenizer:
         """The text that the model sees before its reply."""
         if not self.chat:
             return as_text(prompt)
-        options = template_options | {"tokenize": False, "add_generation_prompt": True}
+        options = {"add_generation_prompt": not template_options.get("continue_final_message")} | template_options
         try:
-            return str(self.inner.apply_chat_template(as_messages(prompt), **options))
+            return str(self.inner.apply_chat_template(as_messages(prompt), **options | {"tokenize": False}))
         except Exception as error:  # A template is a program, and raises what it likes.
             raise DlmError(
                 f"the chat template refused a prompt ({summarise(error)})", "Change the prompt, or pass --raw"

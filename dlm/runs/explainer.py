@@ -48,8 +48,12 @@ class Explainer:
 
         if not (run := self.identity):
             return None
+        inner = self.tokenizer.inner
+        baseline = next(
+            each for each in (inner.unk_token_id, inner.pad_token_id, inner.eos_token_id, 0) if each is not None
+        )
         with loading(self.name):
-            return GradientModel(self.checkpoint, run.device, run.dtype, self.runtime.trust_remote_code)
+            return GradientModel(self.checkpoint, run.device, run.dtype, self.runtime.trust_remote_code, baseline)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:

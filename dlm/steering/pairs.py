@@ -1,8 +1,10 @@
 """Preference pairs, and the one kind that dlm will not turn into a vector."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import field_validator
@@ -11,7 +13,7 @@ from dlm.errors import DlmError
 from dlm.values import Value
 
 # `policy: safety`, `policy = [tone, safety]`, `Policy_Safety`, `safety-policy`; not `policy: tone, topic: safety`.
-_SAFETY_POLICY = re.compile(r"polic(y|ies)([\W_]*|[\"'\s]*[:=][^:=;]{0,200}?(?<![a-z]))safety|safety[\s_-]*policy")
+_SAFETY_POLICY = re.compile(r"polic(y|ies)([\W_]*|[\"'\s]*[:=][^:=]{0,200}?(?<![a-z]))safety|safety[\s_-]*policy")
 
 
 class Pair(Value):
@@ -50,13 +52,17 @@ def refuse_safety(tags: Any) -> None:
 
 def _marks_safety(tags: Any) -> bool:
     if isinstance(tags, Mapping):
+        tags = {key: value for key, value in tags.items() if value is not False and value is not None}
         if any(re.search("polic(y|ies)", _plain(key)) and "safety" in _plain(v) for key, v in tags.items()):
             return True
         # Values are read in the order of their keys too, for {"key": "policy", "value": "safety"}.
         return any(map(_marks_safety, tags)) or _marks_safety([tags[key] for key in sorted(tags, key=_plain)])
     if isinstance(tags, list | tuple | set):
         words = " ; ".join(tag for tag in tags if isinstance(tag, str))
-        return _marks_safety(words) or any(_marks_safety(tag) for tag in tags if not isinstance(tag, str))
+        return _marks_safety(words + " ;") or any(map(_marks_safety, tags))
+    if isinstance(tags, str) and tags.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError, RecursionError):  # A spreadsheet's cell holds its tags as JSON text.
+            return _marks_safety(json.loads(tags))
     return bool(_SAFETY_POLICY.search(_plain(tags)))
 
 

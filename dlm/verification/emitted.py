@@ -40,7 +40,7 @@ class Emitted:
 
 
 def emitted_test(evidence: Evidence, noise: float) -> Emitted | None:
-    usable = evidence[_testable(evidence)]
+    usable = evidence[testable(evidence)]
     if not len(usable):
         return None
     greedy, sampled = usable[usable.temperature == 0], usable[usable.temperature > 0]
@@ -64,7 +64,7 @@ def emitted_test(evidence: Evidence, noise: float) -> Emitted | None:
 
 def suspect_test(reference: Evidence, suspect: Evidence) -> float | None:
     """The log-likelihood ratio of the same text under the suspect and the reference, each at its best temperature."""
-    reference, suspect = reference[_testable(reference)], suspect[_testable(suspect)]
+    reference, suspect = reference[testable(reference)], suspect[testable(suspect)]
     if not len(reference) or not len(suspect):
         return None
     if np.isinf(reference.emitted).any() and len(reference) == len(suspect):
@@ -74,16 +74,21 @@ def suspect_test(reference: Evidence, suspect: Evidence) -> float | None:
     return _best_fit(suspect, -100.0) - _best_fit(reference, -100.0)
 
 
+def log_normaliser(evidence: Evidence, power: Floats | float) -> Floats:
+    """Of the reference's probabilities raised to a power: exact at 1, and a little high above it."""
+    everywhere = np.ones(len(evidence), bool)
+    return np.asarray(logsumexp(_weights(evidence, power * everywhere, everywhere), axis=1))
+
+
 def _best_fit(evidence: Evidence, floor: Floats | float) -> float:
     totals = []
     for cooling in SUSPECT_COOLING:
         power = 1 / (cooling * np.maximum(evidence.temperature, 0.3))
-        normaliser = logsumexp(_weights(evidence, power, np.ones(len(evidence), bool)), axis=1)
-        totals.append(np.sum(np.maximum(power * evidence.emitted - normaliser, power * floor)))
+        totals.append(np.sum(np.maximum(power * evidence.emitted - log_normaliser(evidence, power), power * floor)))
     return float(max(totals))
 
 
-def _testable(evidence: Evidence) -> Flags:
+def testable(evidence: Evidence) -> Flags:
     known = ~np.isnan(evidence.temperature) & ~np.isnan(evidence.emitted) & np.isfinite(evidence.top[:, 0])
     return np.asarray(known & evidence.plainly_sampled.astype(bool))
 

@@ -120,6 +120,8 @@ def _of_records(tests: Tests, context: Context) -> Iterator[str]:
         yield "There are no log-probabilities to compare, so only the text could be tested."
     if undeclared := sum(record.temperature is None or not record.plainly_sampled for record in records):
         yield f"The text of {undeclared} replies is untested: they declare no temperature, or a penalty or grammar."
+    if tests.untested > tests.tokens / 2:
+        yield f"Neither test could use {tests.untested} of the {tests.tokens} tokens, which is too many for a pass."
     if hidden := sum(each.hides_thinking for each in context.replays):
         yield f"{hidden} of the replies follow thinking whose tokens the server withheld, and were left out."
 

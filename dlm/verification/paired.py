@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import log_ndtr, logsumexp
 
 from dlm.values import Floats
+from dlm.verification.emitted import log_normaliser
 from dlm.verification.evidence import Evidence
 from dlm.verification.noise import Noise, centred, gaps
 
@@ -80,6 +81,10 @@ class Paired:
 def paired_test(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> Paired | None:
     reported, scaled_by = _unscaled(evidence)
     found = gaps(reported, evidence.recomputed)
+    # Some servers report values after a declared penalty or grammar. There a match counts, and a mismatch cannot.
+    altered = ~evidence.plainly_sampled.astype(bool) & np.isfinite(found)
+    if altered.any() and found[altered].mean() > TOLERANCE * noise.level:
+        found[altered] = np.nan
     known = np.isfinite(found)
     if not known.any():
         return None
@@ -108,12 +113,19 @@ def _unscaled(evidence: Evidence) -> tuple[Floats, float | None]:
         for candidate in (temperature, _fitted_temperature(part)):
             if candidate > 0 and (gap := _mean_gap(values := _before(part, candidate), part)) < best:
                 reported[declared == temperature], scaled_by, best = values, float(candidate), gap / 2
+    # Truncating or heating the sampler moves the normaliser in ways that a lone value cannot be cleared of.
+    lone = np.isfinite(reported - evidence.recomputed).sum(axis=1) == 1
+    raised = (reported - evidence.recomputed)[lone, 0]
+    if len(raised) >= MIN_POSITIONS * 4 and np.nanmin(raised) > -0.05 and np.nanmean(raised) > 0.05:
+        reported[lone] = np.nan
+    reported[lone & (declared > 1)] = np.nan
     return reported, scaled_by
 
 
 def _before(evidence: Evidence, temperature: float) -> Floats:
-    normaliser = logsumexp(np.nan_to_num(evidence.top / temperature, nan=-np.inf), axis=1)
-    return np.asarray((evidence.reported + np.where(np.isfinite(normaliser), normaliser, 0)[:, None]) * temperature)
+    """Values that were reported after temperature, as they would have been before it."""
+    shift = np.nan_to_num(log_normaliser(evidence, 1 / temperature), neginf=0)
+    return np.asarray((evidence.reported + shift[:, None]) * temperature)
 
 
 def _fitted_temperature(evidence: Evidence) -> float:

@@ -17,6 +17,11 @@ NEUTRAL_SAMPLER = {
     "tool_choice": "auto",
     "grammar": "",
     "min_tokens": 0,
+    "mirostat": 0,
+    "dynatemp_range": 0,
+    "function_call": "auto",
+    **dict.fromkeys(("guided_json", "guided_choice", "guided_regex", "guided_grammar", "structured_outputs")),
+    **dict.fromkeys(("json_schema", "regex", "ebnf", "bad_words", "allowed_token_ids")),
     "ignore_eos": False,
 }
 
@@ -55,6 +60,19 @@ class Record(Value):
     @property
     def plainly_sampled(self) -> bool:
         return all(self.request.get(name) in (None, neutral) for name, neutral in NEUTRAL_SAMPLER.items())
+
+    @property
+    def template_fields(self) -> dict[str, Any]:
+        """What the request holds, beside its messages, that changes the prompt."""
+        names = (
+            "tools",
+            "documents",
+            "reasoning_effort",
+            "chat_template_kwargs",
+            "continue_final_message",
+            "add_generation_prompt",
+        )
+        return {name: self.request[name] for name in names if self.request.get(name) is not None}
 
     @property
     def prompt(self) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from difflib import SequenceMatcher
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 from dlm.errors import DlmError
 from dlm.models.tokenizer import Tokenizer
@@ -44,8 +44,8 @@ class LocalVocabulary:
                 "the replies are to chat requests, and the reference has no chat template",
                 "Verify against the chat model, or sample with --raw",
             )
-        options: dict[str, Any] = dict(record.request.get("chat_template_kwargs") or {})
-        options |= {name: record.request[name] for name in ("tools", "documents") if record.request.get(name)}
+        options = record.template_fields
+        options |= options.pop("chat_template_kwargs", {})
         if record.created:
             options["strftime_now"] = datetime.fromtimestamp(record.created, UTC).strftime
         return self.tokenizer.render(record.prompt, **options)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dlm.values import Floats, Value
 from dlm.verification.deployment import Deployment
-from dlm.verification.emitted import emitted_test
+from dlm.verification.emitted import emitted_test, testable
 from dlm.verification.evidence import Evidence
 from dlm.verification.findings import Context, findings_of
 from dlm.verification.noise import Noise
@@ -51,7 +51,9 @@ def run_tests(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> 
     paired = paired_test(evidence, noise, longer_prompt)
     # The text is excused only as much rounding as the values show.
     rounding = min(noise.level, TOLERANCE * paired.gap) if paired else noise.level
-    return Tests(len(evidence), paired, emitted_test(evidence, rounding))
+    used = testable(evidence) | (np.isfinite(paired.gaps) if paired else False)
+    untested = int(np.sum(~np.isin(evidence.record, evidence.record[used])))
+    return Tests(len(evidence), paired, emitted_test(evidence, rounding), untested=untested)
 
 
 def verdict_of(tests: Tests, evidence: Evidence, noise: Noise, context: Context) -> Verdict:

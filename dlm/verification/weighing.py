@@ -37,6 +37,8 @@ class Tests:
     suspect: float | None = None
     steered: bool = False
     deployment: Deployment | None = None
+    untested: int = 0
+    """Tokens in replies that neither test could use."""
 
     @property
     def cooler(self) -> bool:
@@ -82,4 +84,4 @@ class Tests:
                 doubt = max(self.emitted.log_ratio * times, -math.inf if cleared else TEXT_ONLY_DOUBT)
         if self.steered:
             doubt = max(doubt, self.deployment.log_odds_beyond(WRONG_BEYOND, times) if self.deployment else 0)
-        return min(doubt, 0)
+        return 0.0 if self.untested > self.tokens / 2 else min(doubt, 0)
