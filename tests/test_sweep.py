@@ -1,10 +1,12 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.torch import load_file, save_file
 
 import dlm
 from dlm.formats.corpora import trait_pairs
@@ -115,6 +117,7 @@ def test_greedy_gpt2_s_budget_lies_before_its_loops(gpt2):
 def test_tone_steers_a_real_chat_model_away_from_the_trait_and_stays_fluent(smol):
     sweep = dlm.run_sweep(smol, dlm.Variant(negative=True, kappas=(0.4, 1.5), n_prompts=6, max_tokens=24))
     assert sweep.curve[1].tone < sweep.curve[0].tone - 0.1
+    assert (sweep.prompted.instruction.count("negative"), sweep.prompted.nll > 0) == (1, True)
     assert sweep.recommended.holds_on_long_replies
     assert sweep.recommended.kappa < sweep.kappa_tau2 < 1.5
 
@@ -134,3 +137,14 @@ def test_judges_rank_unseen_text(name, italian, texts):
     _, judge = make_judge(name, Trait.of("tone", trait_pairs("tone", italian)))
     good, bad = judge(texts)
     assert good > 0.5 > bad
+
+
+def test_kappa_is_the_same_on_a_model_whose_activations_are_a_thousand_times_larger(cli, checkpoint):
+    shutil.copytree(checkpoint(), "large")
+    writes_to_the_stream = ("embed_tokens.weight", "o_proj.weight", "down_proj.weight")
+    weights = load_file(f"{checkpoint()}/model.safetensors")
+    scaled = {name: 1000 * w if name.endswith(writes_to_the_stream) else w for name, w in weights.items()}
+    save_file(scaled, "large/model.safetensors")
+    usual, large = (cli("sweep", m, "--random", 0, "--temp", 0.3, *QUICK).json for m in (checkpoint(), "large"))
+    assert large["scale_clean"] == pytest.approx(1000 * usual["scale_clean"], rel=0.01)
+    assert large["budget"]["kappa"] == pytest.approx(usual["budget"]["kappa"], rel=0.01)

@@ -40,7 +40,6 @@ def sample(
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
     options.only_with("--endpoint", endpoint, {"--api-key": api_key, "--provider": provider})
 
-
     from dlm.cli.show_sample import show_sample
     from dlm.cli.terminal import Delivery, notice, progress_bar
     from dlm.formats.corpora import audit_prompts

@@ -57,7 +57,6 @@ def verify(
     options.only_with("--model", model, {"--steer": steer})
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
 
-
     from dlm.cli.show_verdict import show_verdict
     from dlm.cli.terminal import Delivery, progress_bar
     from dlm.formats.samples import parse_traffic

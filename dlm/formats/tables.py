@@ -69,7 +69,7 @@ def _names(row: Sequence[str]) -> list[str]:
 def _rows(source: Source, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
     # Spreadsheets quote whole cells. In tab-separated text that never does, a quote is just a character.
     unquoted = delimiter == "\t" and re.search(r'(^|\t)"[^"\t\n]*"[^"\t\n]', source.text, re.MULTILINE)
-    quoting = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
     reader = csv.reader(
         io.StringIO(source.text), delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=True
     )

@@ -49,7 +49,7 @@ def collect(paths: Iterable[Path], skipped: Callable[[str], None] = lambda messa
                 skipped(f"Left out: {error.cause}.")
     if not (found.artifacts or found.released):
         raise DlmError("there is nothing to report", "Give artifacts, or a folder that holds some")
-    found.artifacts.sort(key=lambda named: KINDS.index(type(named[1])))  # type: ignore[arg-type]
+    found.artifacts.sort(key=lambda named: KINDS.index(type(named[1])))
     return found
 
 

@@ -25,7 +25,7 @@ from dlm.report.text_figures import draw_alignment, draw_verdict, heat_of
 Drawing = Callable[[FigureBase], None]
 
 WIDTH, HEIGHT, MOST_PANELS, MOST_ON_A_PAGE = 6.4, 4.8, 12, 20
-STYLE = {"text.parse_math": False, "svg.hashsalt": "dlm", "axes.spines.top": False, "axes.spines.right": False}
+STYLE: Any = {"text.parse_math": False, "svg.hashsalt": "dlm", "axes.spines.top": False, "axes.spines.right": False}
 UNDATED: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
@@ -87,7 +87,7 @@ def _image(drawings: Sequence[Drawing], image_format: str) -> bytes:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure(figsize=(WIDTH, HEIGHT * len(drawings)), layout="constrained")
-        panels = [figure] if len(drawings) == 1 else figure.subfigures(len(drawings))
+        panels: Any = [figure] if len(drawings) == 1 else figure.subfigures(len(drawings))
         for draw, panel in zip(drawings, panels, strict=True):
             draw(panel)
         figure.savefig(data := io.BytesIO(), format=image_format, dpi=150, metadata=UNDATED.get(image_format))

@@ -161,7 +161,8 @@ def _steps_from_text(record: Record, vocabulary: Vocabulary) -> list[Step]:
     data = b"".join(piece for _, piece in usual)
     if record.tokens and not any(token.token or token.bytes for token in record.tokens):
         return _steps_by_count(record.tokens, usual)
-    ids, steps, cursor = {piece: token for token, piece in usual}, [], 0
+    ids, cursor = {piece: token for token, piece in usual}, 0
+    steps: list[Step] = []
 
     def fill_to(end: int) -> None:
         if gap := data[cursor:end].decode(errors="ignore"):
