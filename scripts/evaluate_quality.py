@@ -79,14 +79,15 @@ def report(name, model, directions, judge):
 def quality(bench):
     model, (_, judge) = bench.model, make_judge(SENTIMENT, None)
     print("| Tool | Layers | P(+) toward | P(+) away | Swing at the budgets | Best within | NLL for 0.7 |")
+    with tempfile.TemporaryDirectory() as folder:
+        peers = [ROOT / ".peers/bin/python", ROOT / "scripts/bench/peer_vectors.py", model.identity.id, folder]
+        subprocess.run(peers, check=True, stdout=subprocess.DEVNULL)
+        theirs = {path.stem: dlm.VectorFile.read(path) for path in sorted(Path(folder).iterdir())}
     ours = dlm.run_extract(bench, dlm.PairSet.bundled("tone"), dlm.ExtractSettings(layers="auto"))
     print(ours.swing_by_layer)
     report("dlm --layer auto", model, ours.directions, judge)
-    with tempfile.TemporaryDirectory() as folder:
-        peers = [ROOT / ".peers/bin/python", ROOT / "scripts/bench/peer_vectors.py", model.identity.id, folder]
-        subprocess.run(peers, check=True, capture_output=True)
-        for path in sorted(Path(folder).iterdir()):
-            report(path.stem, model, dlm.VectorFile.read(path).scaled(None, bench), judge)
+    for name, vector in theirs.items():
+        report(name, model, vector.scaled(None, bench), judge)
 
 
 def poolings(bench):

@@ -37,7 +37,7 @@ def test_the_vector_is_the_mean_over_reply_tokens_of_a_plain_pass(cli, checkpoin
         return states[-len(pair[side]) :].mean(0).numpy()
 
     expected = np.mean([pooled(pair, "chosen") - pooled(pair, "rejected") for pair in PAIRS], axis=0)
-    found = direction(cli("extract", jsonl(PAIRS), "-m", checkpoint(), "--method", "mean", "--json"))
+    found = direction(cli("extract", jsonl(PAIRS), "-m", checkpoint(), "--method", "mean", "--pool", "mean", "--json"))
     np.testing.assert_allclose(found, expected / np.linalg.norm(expected), atol=1e-4)
 
 

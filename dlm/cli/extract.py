@@ -34,7 +34,7 @@ def extract(
     ] = "svd",
     pool: Annotated[
         Literal["mean", "last", "diff"], typer.Option(help="A reply's tokens: all, the last, or those that differ.")
-    ] = "mean",
+    ] = "diff",
     judge: options.Judge = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show a pair as it will be read, and stop.")] = False,
     raw: options.Raw = False,

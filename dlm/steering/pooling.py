@@ -10,7 +10,7 @@ from dlm.steering.pairs import Pair
 
 Pooling = Literal["mean", "last", "diff"]
 
-DEFAULT_POOLING: Pooling = "mean"
+DEFAULT_POOLING: Pooling = "diff"
 
 
 @dataclass(frozen=True)

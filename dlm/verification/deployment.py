@@ -20,7 +20,7 @@ NEARBY_LAYERS = (-1, 1, -2, 2)
 # Within the first distance of 1 a strength is right, and past the second it is surely not what was meant.
 RIGHT_WITHIN, WRONG_BEYOND = 0.1, 0.5
 # Quantised weights also lean one way at every position. About this share of their noise does not average out.
-LASTING_SHARE = 0.08
+LASTING_SHARE = 0.14
 
 
 class Deployment(Value):

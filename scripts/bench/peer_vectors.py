@@ -17,7 +17,9 @@ texts = [[theirs.rendered(tokenizer, pair["prompt"]) + pair[side] for side in ("
 depth = model.config.num_hidden_layers
 
 # steering-vectors leaves the layer to the user, and repeng's README steers a band of upper-middle layers.
-mean = steering_vectors.train_steering_vector(model, tokenizer, texts, layers=[depth // 2], batch_size=16)
+mean = steering_vectors.train_steering_vector(
+    model, tokenizer, [*map(tuple, texts)], layers=[depth // 2], batch_size=16
+)
 directions = {layer: vector.numpy() for layer, vector in mean.layer_activations.items()}
 repeng.ControlVector(model.config.model_type, directions).export_gguf(folder / "steering-vectors.gguf")
 
