@@ -191,7 +191,7 @@ def verifier(model, kind):
             return Answer({"error": "prompt must be a string"}, 400)
         if isinstance(prompt, str) and prompt[-1].isspace():
             return Answer({"object": "error", "message": "substring not found"}, 400)
-        ids = model.tokenizer.encode_text(prompt, start_token=False) if isinstance(prompt, str) else prompt
+        ids = model.tokenizer.encode_text(prompt, start_token="prompt" in body) if isinstance(prompt, str) else prompt
         whole = ids + generate(model, [Request(ids)], Decoding(body["max_tokens"], 0))[0].tokens
         entries = [
             described(model, row, token, 20)
@@ -219,7 +219,7 @@ def test_b2_b12_a_remote_verifier_by_each_route(verify, serve, real, other, weig
     flags += [] if kind == "prefill" else ["--tokenizer", weights]
     verdict, _, whole = verify(traffic(real)[:3], *flags)
     assert (verdict, whole["provenance"]["settings"]["route"]) == ("PASS", route)
-    assert len(server.requests) <= (3 + 1 if route == "echo" else 30 + 6)
+    assert len(server.requests) <= (3 + 2 if route == "echo" else 30 + 6)
     assert verify(traffic(other)[:3], *flags)[0] == "FAIL"
     assert set(server.keys) == {None}
 

@@ -34,6 +34,7 @@ class RemoteReference:
     route: str | None = None
     """`echo` scores a reply in one request; `ids`, `text` and `prefill` take one for each position."""
     _takes_ids: bool = True
+    _stride: int = 1
 
     def expect(self, replays: Sequence[Replay], progress: Progress) -> Iterator[tuple[int, list[Expectation]]]:
         written = [index for index, each in enumerate(replays) if each.steps]
@@ -64,7 +65,12 @@ class RemoteReference:
             if first.record.request.get("messages"):
                 self._prove_prefill()
             return "prefill" if first.record.request.get("messages") else "text"
-        for self._takes_ids in (True, False):
+        if self._is_mlx_lm():
+            # It takes only text, and dies of a prompt that is exactly an earlier one plus the token written then.
+            self._takes_ids, self._stride = False, 2
+            return "text"
+        for takes_ids in (True, False):
+            self._takes_ids = takes_ids
             with suppress(RejectedError):
                 if self._echo(first):
                     return "echo"
@@ -74,9 +80,18 @@ class RemoteReference:
         self._complete({"prompt": self._prompt(first, 0)})
         return "text"
 
+    def _is_mlx_lm(self) -> bool:
+        """It alone gives alternatives with ids and no bytes."""
+        with suppress(RejectedError):
+            tokens = self._complete({"prompt": "Once upon a"}).tokens
+            return any(
+                token.bytes is None and token.alternatives and token.alternatives[0].id is not None for token in tokens
+            )
+        return False
+
     def _steps(self, index: int, replay: Replay) -> list[int]:
         """Positions that have reported values come first. In rising order, a server's prompt cache helps."""
-        usable = [step for step in range(len(replay.steps)) if self._can_ask(replay, step)]
+        usable = [step for step in range(0, len(replay.steps), self._stride) if self._can_ask(replay, step)]
         reported = [step for step in usable if (token := replay.steps[step].reported) and token.logprob is not None]
         chosen = np.random.default_rng([self.seed, index]).permutation(reported or usable)[: self.positions]
         return sorted(chosen.tolist())
