@@ -75,7 +75,8 @@ def test_bad_vectors_and_prompts(cli, refused, checkpoint, vector):
     cli("sweep", checkpoint(), "--random", 0, "--predict", "-o", "own.json")
     other = ["sweep", checkpoint(seed=1), "--vector", "own.json", "--predict"]
     assert "--allow-other-model" in refused(*other)
-    assert cli(*other, "--allow-other-model").code == 0
+    borrowed = cli(*other, "--allow-other-model", "--json").json
+    assert borrowed["directions"][0]["scale_clean"] == borrowed["scale_clean"]
     assert "width 32" in refused("sweep", checkpoint(hidden_size=16), "--vector", vector)
     assert "no direction for layer 1" in refused("sweep", checkpoint(), "--vector", "own.json", "--layer", 1)
 

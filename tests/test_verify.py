@@ -224,6 +224,16 @@ def test_b2_b12_a_remote_verifier_by_each_route(verify, serve, real, other, weig
     assert set(server.keys) == {None}
 
 
+def test_a_reply_that_echo_cannot_score_is_asked_for_by_position(verify, serve, real, other, weights):
+    def respond(path, body):
+        echoes = "thing 1" not in real.tokenizer.decode(body["prompt"]) if body.get("echo") else False
+        return verifier(real, "vllm" if echoes else "silent")(path, body)
+
+    flags = ["--verifier-endpoint", serve(respond).url, "--verifier-model", "trusted", "--tokenizer", weights]
+    verdict, _, whole = verify([traffic(real)[0], traffic(other)[1]], *flags, "--concurrency", 1)
+    assert (verdict, {position["record"] for position in whole["positions"]}) == ("FAIL", {0, 1})
+
+
 def test_a_verifier_that_starts_a_new_turn_is_refused(cli, jsonl, serve, real):
     flags = ["--verifier-endpoint", serve(verifier(real, "new-turn")).url, "--verifier-model", "trusted"]
     assert "--tokenizer" in cli("verify", jsonl(traffic(real)), *flags).err

@@ -44,8 +44,8 @@ class RemoteReference:
             scored = self.endpoint.each(
                 lambda index: self._echo(replays[index]), written, lambda done: progress("Scoring", done, len(written))
             )
-            yield from zip(written, scored, strict=True)
-            return
+            yield from ((index, found) for index, found in zip(written, scored, strict=True) if found)
+            written = [index for index, found in zip(written, scored, strict=True) if not found]
         asked = [(index, step) for index in written for step in self._steps(index, replays[index])]
         answers = self.endpoint.each(
             lambda where: self._next(replays[where[0]], where[1]), asked, lambda n: progress("Asking", n, len(asked))
@@ -53,7 +53,7 @@ class RemoteReference:
         found: dict[int, list[Expectation]] = {index: [] for index in written}
         for (index, _), answer in zip(asked, answers, strict=True):
             found[index] += [answer] if answer else []
-        if asked and not any(answers):
+        if asked and not any(answers) and self.route != "echo":
             raise DlmError(
                 "the verifier returns no log-probabilities, or counts the prompts' tokens differently",
                 "Check --tokenizer, or use another verifier or local weights",
@@ -97,7 +97,7 @@ class RemoteReference:
         return sorted(chosen.tolist())
 
     def _can_ask(self, replay: Replay, step: int) -> bool:
-        if self.route == "ids":
+        if self.vocabulary and self._takes_ids:
             return True
         # Text that ends in white space or in part of a character is trimmed, refused or split another way.
         last = self._written(replay, step)[-1:]

@@ -1,6 +1,7 @@
 """Making a sweep artifact: choosing the vector, prompts and judge, and naming the run."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import Field
@@ -85,6 +86,8 @@ def sweep_job(
         model.encode_prompts(prompts, variant.max_tokens)  # One that is too long is refused before any work.
     if vector:
         vector.require_fit(model, variant.allow_other_model)
+        # A sweep's α and κ are in this model's scale, whichever model the vector came from.
+        vector = replace(vector, directions=[d.model_copy(update={"scale_clean": None}) for d in vector.directions])
     origin = vector or _bundled_vector(bench, variant, progress)
     directions = [_varied(found, variant) for found in origin.scaled(_layer(bench, variant, origin), bench)]
     layer, negative = leading_layer(directions), variant.negative != origin.negative
