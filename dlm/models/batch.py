@@ -6,7 +6,7 @@ one *branch* for each distinct steering. A shared prompt, strengths whose texts 
 the clean twin of a steered row are all cases of that one rule.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -15,7 +15,7 @@ import numpy as np
 
 from dlm.errors import DlmError
 from dlm.models.protocol import Array, Model, Steering
-from dlm.values import Ints
+from dlm.values import Floats, Ints
 
 Result = TypeVar("Result")
 
@@ -151,6 +151,10 @@ def bands(lengths: Ints, reach: Callable[[int], float]) -> Iterator[Ints]:
         near = lengths[rows] <= reach(int(lengths[rows].min()))
         yield rows[near]
         rows = rows[~near]
+
+
+def on_every_row(shifts: Mapping[int, Floats], rows: int) -> Steering:
+    return {layer: np.broadcast_to(shift, (rows, len(shift))) for layer, shift in shifts.items()}
 
 
 def steering_of(steering: Steering, rows: Ints) -> Steering:

@@ -55,6 +55,10 @@ class Tokenizer:
     def texts(self) -> list[str]:
         return [piece.decode(errors="replace") for piece in self.pieces]
 
+    def text_of(self, token: int) -> str | None:
+        """None for an id that only pads the model's output layer."""
+        return self.texts[token] if token < len(self.texts) else None
+
     def render(self, prompt: Prompt, **template_options: Any) -> str:
         """The text that the model sees before its reply."""
         if not self.chat:

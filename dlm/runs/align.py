@@ -52,11 +52,12 @@ def run_align(
     else:
         links = link_words(words, word_encoder(settings.encoder, settings.device), settings.threshold, progress)
 
+    shifts = combined(doses)
     aligned, scored_links, steps = [], [], []
     for index, pair in enumerate(pairs):
         with located(pair.source):
             texts = [
-                _scored(text, side, explainer, combined(doses))
+                _scored(text, side, explainer, shifts)
                 for text, side in zip((pair.target, pair.contrast), sides[index], strict=True)
             ]
             found = _steps(pair, texts[0], texts[1], links[index], settings, explainer)

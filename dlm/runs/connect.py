@@ -4,7 +4,7 @@ from dlm.endpoints.address import Address
 from dlm.endpoints.client import TIMEOUT, Client
 from dlm.endpoints.dialects import Dialect
 from dlm.endpoints.endpoint import CONCURRENCY, Endpoint
-from dlm.runs.sample import ALTERNATIVES
+from dlm.verification.evidence import ALTERNATIVES
 
 
 def connect(

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from pydantic import Field
 
 from dlm.endpoints.address import CHAT, COMPLETIONS
@@ -16,15 +15,15 @@ from dlm.formats.artifacts import Provenance
 from dlm.formats.journal import digest
 from dlm.formats.samples import SampleArtifact
 from dlm.formats.text import Source
+from dlm.models.batch import on_every_row
 from dlm.models.decoding import Decoding, Reply, Request, generate
 from dlm.models.protocol import Model
 from dlm.models.tokenizer import Prompt, as_messages, as_text
 from dlm.runs.tags import name_of
 from dlm.runs.vectors import Dose, combined
 from dlm.values import Progress, Value, silent
+from dlm.verification.evidence import ALTERNATIVES
 from dlm.verification.records import Candidate, Record, Token
-
-ALTERNATIVES = 5
 
 
 class SampleSettings(Value):
@@ -49,7 +48,7 @@ def sample_locally(
     encoded = model.encode_prompts(prompts, settings.max_tokens)
     requests = [Request(ids, draw) for ids, draw in zip(encoded, _repeats(encoded), strict=True)]
     decoding = Decoding(settings.max_tokens, settings.temperature, settings.seed, alternatives=ALTERNATIVES)
-    steering = {layer: np.tile(shift, (len(requests), 1)) for layer, shift in combined(doses).items()}
+    steering = on_every_row(combined(doses), len(requests))
     replies = generate(model, requests, decoding, steering, progress)
     records = [
         _local_record(model, _request(prompt, model.tokenizer.chat, settings), request, reply)
@@ -122,10 +121,8 @@ def _repeats(prompts: Sequence[Any]) -> list[int]:
 
 
 def _local_record(model: Model, sent: dict[str, Any], request: Request, reply: Reply) -> Record:
-    texts = model.tokenizer.texts
-
     def described(token: int, logprob: float) -> dict[str, Any]:
-        return {"id": token, "token": texts[token] if token < len(texts) else None, "logprob": logprob}
+        return {"id": token, "token": model.tokenizer.text_of(token), "logprob": logprob}
 
     return Record(
         text=model.tokenizer.decode(reply.tokens),

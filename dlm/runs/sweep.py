@@ -134,9 +134,8 @@ def _bundled_vector(bench: Workbench, variant: Variant, progress: Progress) -> V
     else:
         key = variant.trait, variant.ita, layer
         if key not in bench.extracted:
-            bench.extracted[key] = run_extract(bench, pair_set, ExtractSettings(layers=(layer,)), progress).directions[
-                0
-            ]
+            vector = run_extract(bench, pair_set, ExtractSettings(layers=(layer,)), progress)
+            bench.extracted[key] = vector.directions[0]
         found = bench.extracted[key]
     return VectorFile(pair_set.sources[0], [found], trait=pair_set.trait)
 

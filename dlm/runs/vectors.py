@@ -10,7 +10,7 @@ import numpy as np
 
 from dlm.errors import DlmError
 from dlm.formats.artifacts import parse_artifact
-from dlm.formats.control_vectors import is_control_vector, parse_control_vector, require_llama_cpp_applies
+from dlm.formats.control_vectors import is_control_vector, parse_control_vector
 from dlm.formats.text import Source, located
 from dlm.formats.vectors import SweepArtifact, VectorArtifact
 from dlm.models.applying import steered
@@ -49,7 +49,7 @@ class VectorFile:
     source: Source
     directions: list[Direction]
     model: dict[str, str] = field(default_factory=dict)
-    """What the file says of its model: `model_id`, `fingerprint`, `model_hint` and `depth`, where known."""
+    """What the file says of its model: `model_id`, `fingerprint` and `model_hint`, where known."""
     trait: Trait | None = None
     recommended: float | None = None
     built_in: dict[int, Floats] | None = None
@@ -145,15 +145,16 @@ class VectorFile:
                 raise DlmError(f"{name} has no direction for layer {layer}", f"Choose from {held}")
         elif self.built_in and bench:
             with located(name):
-                require_llama_cpp_applies({n or 1: v for n, v in self.built_in.items()}, bench.model.shape.layers)
+                bench.model.require_layer(min(self.built_in))
             # Like llama.cpp, pass over any layer that lies beyond the model.
             chosen = [found for found in self.directions if int(found.layer or 0) < bench.model.shape.layers]
         elif len(self.directions) == 1 or self.built_in or self.directions[0].share:
             chosen = self.directions
         else:
             raise DlmError(f"{name} holds layers {held}", "Choose one with --layer")
-        for found in chosen if bench else []:
-            bench.model.require_layer(found.layer or 0)  # type: ignore[union-attr]
+        if bench:
+            for found in chosen:
+                bench.model.require_layer(found.layer or 0)
         return chosen
 
 
@@ -168,8 +169,9 @@ def steer(
     """Apply vector files to a transformers or mlx-lm model that you loaded, until the block ends."""
     vectors = [VectorFile.read(path) for path in paths]
     checkpoint = None if allow_other_model else cached_checkpoint(getattr(module, "name_or_path", ""))
-    for vector in vectors if checkpoint else []:
-        vector.require_own(checkpoint.id, checkpoint.fingerprint)  # type: ignore[union-attr]
+    if checkpoint:
+        for vector in vectors:
+            vector.require_own(checkpoint.id, checkpoint.fingerprint)
     with steered(module, combined([vector.dose(kappa, layer) for vector in vectors])):
         yield
 

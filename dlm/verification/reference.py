@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from dlm.models.batch import on_every_row
 from dlm.models.protocol import Array, Model
 from dlm.models.reading import read_distributions
 from dlm.models.tokenizer import Passage
@@ -51,7 +52,7 @@ class LocalReference:
         for index in written:
             model.require_room(len(replays[index].ids), f"record {index + 1}")
         passages = [self._passage(replays[index]) for index in written]
-        steering = {layer: np.broadcast_to(shift, (len(passages), len(shift))) for layer, shift in self.shifts.items()}
+        steering = on_every_row(self.shifts, len(passages))
         expectations: list[Expectation] = []
         done = 0
         for row, part, logprobs in read_distributions(model, passages, steering):
@@ -67,7 +68,7 @@ class LocalReference:
         return Passage([*prompt, *replay.ids[-len(replay.steps) :]], len(prompt))
 
     def _expectations(self, logprobs: Array, first_step: int, written: Ints) -> Iterator[Expectation]:
-        ops, texts = self.model.backend.ops, self.model.tokenizer.texts
+        ops = self.model.backend.ops
         best = ops.top_ids(logprobs, min(TOP_TOKENS, logprobs.shape[-1]))
         top, emitted = (ops.numpy(ops.take(logprobs, ids)) for ids in (best, ops.array(written)))
         if not np.isfinite(top).all():
@@ -75,5 +76,5 @@ class LocalReference:
         weighted = ops.softmax(logprobs) * logprobs
         moments = zip(*(ops.numpy(terms.sum(-1)).tolist() for terms in (weighted, weighted * logprobs)), strict=True)
         for row, ids in enumerate(ops.numpy(best).tolist()):
-            spelt = [texts[token] if token < len(texts) else None for token in ids]
+            spelt = [self.model.tokenizer.text_of(token) for token in ids]
             yield Expectation(first_step + row, top[row], ids, spelt, float(emitted[row, 0]), next(moments))
