@@ -21,7 +21,7 @@ LIMITS = {
 }
 BASES = {
     "tone": "the gentlest with most of the gain",
-    "half_budget": "from the budget alone; no gain was measured",
+    "half_budget": "from the budget alone; no clear gain in tone",
 }
 
 
