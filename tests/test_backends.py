@@ -13,7 +13,8 @@ import transformers
 
 import dlm
 from dlm.models.checkpoint import find_checkpoint
-from dlm.models.decoding import Decoding, Request, generate
+from dlm.models.decoding import Request, generate
+from dlm.models.drawing import Decoding
 from dlm.models.hardware import Hardware
 from dlm.models.proof import proved
 from dlm.models.reading import read_states

@@ -10,7 +10,8 @@ from mock_server import Answer, chat, entry
 from scipy.special import log_softmax
 
 import dlm
-from dlm.models.decoding import Decoding, Request, generate
+from dlm.models.decoding import Request, generate
+from dlm.models.drawing import Decoding
 from dlm.models.reading import read_states
 from dlm.models.tokenizer import Passage
 

@@ -34,7 +34,8 @@ Hook = Callable[[Any, int, Taps], Callable[[], None]]
 
 
 def _on_torch(module: Any) -> tuple[Any, Ops, Hook]:
-    from dlm.models.torch_backend import TorchOps, find_blocks
+    from dlm.models.torch_backend import find_blocks
+    from dlm.models.torch_ops import TorchOps
 
     def hook(block: Any, layer: int, taps: Taps) -> Any:
         # First in line, so that the hidden states which transformers gathers by its own hooks are steered too.

@@ -14,7 +14,8 @@ from typing import TypeVar
 import numpy as np
 
 from dlm.errors import DlmError
-from dlm.models.protocol import Array, Model, Steering
+from dlm.models.hardware import is_out_of_memory
+from dlm.models.protocol import Array, Model, Ops, Steering
 from dlm.values import Floats, Ints
 
 Result = TypeVar("Result")
@@ -59,6 +60,7 @@ class Batch:
     def __init__(self, model: Model, rows: int, length: int, steering: Steering) -> None:
         self._model = model
         self._cache = model.backend.new_cache(rows, length)
+        self._held: dict[int, int] = {}  # How many places the cache has, from each layer at which that changes.
         self._shifts = {layer: model.backend.ops.array(shift) for layer, shift in steering.items()}
         self._trunks, self._branches = np.zeros((2, rows), np.int64)
         self._variants: Ints = np.zeros(rows, np.int64)
@@ -67,8 +69,11 @@ class Batch:
             self._variants = regroup(self._trunks, shifts.view(np.int32)).slots
         self._fork = min(steering) if steering and model.forks else -1
 
-    def advance(self, rows: Ints, tokens: Ints, layers: Sequence[int]) -> Pass:
-        """Feed `tokens[i]` to row `rows[i]`, and read `layers`. A row left out is finished for good."""
+    def advance(self, rows: Ints, tokens: Ints, layers: Sequence[int], unread: Array | None = None) -> Pass:
+        """Feed `tokens[i]` to row `rows[i]`, and read `layers`. A row left out is finished for good.
+
+        The token `~n` stands for `unread[n]`, which is still on the device.
+        """
         stop, fork = max(layers), self._fork
         branches = trunks = self._split(
             self._branches, rows, np.column_stack([self._variants[rows], tokens]), range(fork + 1, stop + 1)
@@ -89,7 +94,7 @@ class Batch:
             return hidden
 
         taps = {layer: partial(tap, layer) for layer in {*layers, *self._shifts}}
-        self._model.backend.run(tokens[trunks.leaders], self._cache, taps, stop)
+        self._model.backend.run(_on_device(ops, tokens[trunks.leaders], unread), self._cache, taps, stop)
         return Pass(states, {layer: (trunks if layer < fork else branches).slots for layer in layers})
 
     def stretches(self, tokens: Ints, lengths: Ints) -> Iterator[slice]:
@@ -113,9 +118,20 @@ class Batch:
 
     def _split(self, places: Ints, rows: Ints, keys: Ints, layers: range) -> Groups:
         groups = regroup(places[rows], keys)
-        self._cache.reorder(layers, places[rows][groups.leaders])
+        parents, held = places[rows][groups.leaders], self._held.get(layers.start)
+        if held and not np.array_equal(parents, np.arange(held)):
+            self._cache.reorder(layers, parents)
+        self._held[layers.start] = len(parents)
         places[rows] = groups.slots
         return groups
+
+
+def _on_device(ops: Ops, tokens: Ints, unread: Array | None) -> Array:
+    if unread is None:
+        return ops.array(tokens)
+    known = tokens.ravel()
+    places = np.where(known < 0, ~known, len(unread) + np.arange(len(known)))
+    return ops.rows(ops.concatenate([unread, ops.array(known)]), places).reshape(tokens.shape)
 
 
 def padded(sequences: Sequence[Sequence[int]], length: int) -> Ints:
@@ -132,7 +148,9 @@ def in_batches(rows: Ints, size: int, work: Callable[[Ints], Sequence[Result]]) 
         batch = np.array_split(rows, -(-len(rows) // max(size, 1)))[0]
         try:
             results = work(batch)
-        except MemoryError:
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
             if len(batch) == 1:
                 raise DlmError(
                     "the device ran out of memory on a single text",

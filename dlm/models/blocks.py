@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dlm.models.protocol import Array, Cache, Taps
-from dlm.values import Ints
+from dlm.models.protocol import Array, Cache, Ops, Taps
 
 Around = Callable[[int, Callable[[], Any]], Any]
 """Stands in for a block's call: given its layer and a way to run it, returns its output."""
@@ -29,18 +29,23 @@ class _Reached(Exception):  # noqa: N818
 class HookedBackend(ABC):
     """The passes of the `Backend` protocol, for any framework that can route its blocks through `call_block`."""
 
+    ops: Ops
+
     def __init__(self) -> None:
         self._around: Around = lambda layer, block: block()
         self._extra_outputs: dict[int, int] = {}
 
     @abstractmethod
-    def call_model(self, tokens: Ints, cache: Any) -> Array:
+    def new_cache(self, rows: int, length: int) -> Cache: ...
+
+    @abstractmethod
+    def call_model(self, tokens: Array, cache: Any) -> Array:
         """Float32 logits from the framework's model, called whole."""
 
     def call_block(self, layer: int, block: Callable[[], Any]) -> Any:
         return self._around(layer, block)
 
-    def plain_logits(self, tokens: Ints, taps: Taps) -> Array:
+    def plain_logits(self, tokens: Array, taps: Taps) -> Array:
         def around(layer: int, block: Callable[[], Any]) -> Any:
             output = block()
             if isinstance(output, tuple):
@@ -49,7 +54,7 @@ class HookedBackend(ABC):
 
         return self._call(tokens, None, around)
 
-    def run(self, tokens: Ints, cache: Cache | None, taps: Taps, stop: int) -> Array:
+    def run(self, tokens: Array, cache: Cache | None, taps: Taps, stop: int) -> Array:
         def around(layer: int, block: Callable[[], Any]) -> Any:
             output = tapped(taps, layer, block())
             if layer == stop:
@@ -68,9 +73,14 @@ class HookedBackend(ABC):
             extra = self._extra_outputs.get(layer)
             return hidden[:, None] if extra is None else (hidden[:, None], *[None] * extra)
 
-        return self._call(np.zeros((len(hidden), 1), np.int64), None, around)[:, 0]
+        return self._call(self.ops.array(np.zeros((len(hidden), 1), np.int64)), self._unused_cache, around)[:, 0]
 
-    def _call(self, tokens: Ints, cache: Cache | None, around: Around) -> Array:
+    @cached_property
+    def _unused_cache(self) -> Cache:
+        """Given none, transformers looks for packed sequences, and waits for the device to do so."""
+        return self.new_cache(1, 1)
+
+    def _call(self, tokens: Array, cache: Cache | None, around: Around) -> Array:
         before, self._around = self._around, around
         try:
             return self.call_model(tokens, cache)

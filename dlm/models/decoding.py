@@ -1,27 +1,16 @@
 """Writing replies in batches, each row with its own steering."""
 
-import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from typing import Any
 
 import numpy as np
 
 from dlm.models.batch import Batch, bands, in_batches, padded, steering_of
+from dlm.models.drawing import Decoding, Drawn, draw
 from dlm.models.protocol import Array, Model, Steering
 from dlm.values import Ints, Progress, silent
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """Sampling from the whole distribution: no top-k, top-p or penalty. Temperature 0 is greedy."""
-
-    max_tokens: int
-    temperature: float
-    seed: int = 0
-    clean_nll: bool = False
-    alternatives: int | None = None
-    """Record each token's log-probability, with this many of the likeliest tokens."""
 
 
 @dataclass(frozen=True)
@@ -74,85 +63,76 @@ def generate(
 
 
 class _Writer:
-    """One batch of replies. For `clean_nll`, each row has an unsteered twin that is fed the same tokens."""
+    """One batch of replies. For `clean_nll`, each row has an unsteered twin that is fed the same tokens.
+
+    Tokens stay on the device for `steps_ahead` steps. A row that stops meanwhile runs on, and its surplus is dropped.
+    """
 
     def __init__(self, model: Model, requests: Sequence[Request], decoding: Decoding, steering: Steering) -> None:
         self.replies = [Reply() for _ in requests]
         self._model, self._decoding, self._ops = model, decoding, model.backend.ops
         self._copies = 2 if decoding.clean_nll else 1
         self._streams = [repr((decoding.seed, request.draw, list(request.prompt))) for request in requests]
-        self._lengths = np.array([len(request.prompt) for request in requests])
-        length = int(self._lengths.max()) + decoding.max_tokens
-        self._tokens = padded([request.prompt for request in requests], length)
+        self._starts = np.array([len(request.prompt) for request in requests])
+        self._ends = self._starts + decoding.max_tokens
+        self._tokens = padded([request.prompt for request in requests], self._ends.max())
+        self._unread: list[tuple[Ints, Drawn]] = []
         if decoding.clean_nll:
             steering = {layer: np.vstack([shift, np.zeros_like(shift)]) for layer, shift in steering.items()}
-        self._batch = Batch(model, self._copies * len(requests), length, steering)
+        self._batch = Batch(model, self._copies * len(requests), self._tokens.shape[1], steering)
 
     def steps(self) -> Iterator[int]:
         """Write to the end, yielding how many of the batch's tokens are settled."""
-        live, position = np.arange(len(self.replies)), int(self._lengths.min())
+        live, position = np.arange(len(self.replies)), int(self._starts.min())
         opening = np.tile(self._tokens[:, :position], (self._copies, 1))
         stretches = list(self._batch.stretches(opening, np.full(len(opening), position)))
         while len(live):
             for stretch in stretches:
                 hidden, slots = self._feed(live, stretch)
-            due = np.flatnonzero(self._lengths[live] <= position)
-            for part in self._model.vocabulary_slices(len(due), self._model.backend.capacity.head_logits):
-                self._extend(live[due[part]], hidden, slots[:, due[part]])
-            live = np.array([row for row in live if not self._finished(self.replies[row])], np.int64)
+            if (due := self._starts[live] <= position).any():
+                self._extend(live[due], position, hidden, slots[:, due])
             stretches, position = [slice(position, position + 1)], position + 1
-            unwritten = sum(self._decoding.max_tokens - len(self.replies[row].tokens) for row in live)
-            yield len(self.replies) * self._decoding.max_tokens - unwritten
-
-    def _finished(self, reply: Reply) -> bool:
-        return reply.stopped or len(reply.tokens) >= self._decoding.max_tokens
+            if len(self._unread) == self._model.backend.capacity.steps_ahead or position == self._ends[live].max():
+                self._settle()
+                yield int((self._decoding.max_tokens - (self._ends - np.maximum(self._starts, position)).clip(0)).sum())
+            live = live[self._ends[live] > position]
 
     def _feed(self, live: Ints, stretch: slice) -> tuple[Array, Ints]:
         """The last block's newest outputs, and `[copies, live]` places in them."""
         top = self._model.shape.layers - 1
         rows = np.concatenate([live + copy * len(self.replies) for copy in range(self._copies)])
-        result = self._batch.advance(rows, np.tile(self._tokens[live, stretch], (self._copies, 1)), [top])
+        tokens = np.tile(self._tokens[live, stretch], (self._copies, 1))
+        result = self._batch.advance(rows, tokens, [top], self._unread[-1][1]["token"] if self._unread else None)
         return result.states[top][:, -1], result.slots[top].reshape(self._copies, -1)
 
-    def _extend(self, rows: Ints, hidden: Array, slots: Ints) -> None:
-        """Give each row its next token. The head wants many rows at once; the reductions want few, in cache."""
-        ops, backend = self._ops, self._model.backend
-        needed, places = np.unique(slots, return_inverse=True)
-        logits = backend.logits(ops.rows(hidden, needed))
-        keys = [f"{self._streams[row]} {len(self.replies[row].tokens)}" for row in rows]
-        gumbel = cache(lambda key: ops.gumbel(_seed_of(key), logits.shape[-1]))
-        for part in self._model.vocabulary_slices(len(rows), backend.capacity.reduced_logits):
-            own, *clean = (ops.rows(logits, copy[part]) for copy in places)
-            noise = ops.stack([gumbel(key) for key in keys[part]]) if self._decoding.temperature else None
-            self._draw(rows[part], own, clean[0] if clean else None, noise)
+    def _extend(self, rows: Ints, position: int, hidden: Array, slots: Ints) -> None:
+        noise_keys = [f"{self._streams[row]} {position - self._starts[row]}" for row in rows]
+        drawn = draw(self._model, self._decoding, hidden, slots, noise_keys)
+        self._ops.start(list(drawn.values()))
+        self._tokens[rows, position] = ~np.arange(len(rows))
+        self._unread.append((rows, drawn))
 
-    def _draw(self, rows: Ints, logits: Array, clean: Array | None, noise: Array | None) -> None:
-        ops, decoding = self._ops, self._decoding
-        scaled = logits if noise is None else logits / decoding.temperature
-        drawn = ops.argmax(scaled if noise is None else scaled + noise)
-        replies = [self.replies[row] for row in rows]
-        if not np.isfinite(ops.numpy(ops.take(logits, drawn[:, None]))).all():
+    def _settle(self) -> None:
+        """Fetch all that was drawn since the last time, and end the replies that stopped."""
+        if not self._unread:
+            return
+        rows, steps = zip(*self._unread, strict=True)
+        fetched = {name: self._ops.numpy(self._ops.concatenate([s[name] for s in steps])).tolist() for name in steps[0]}
+        self._unread = []
+        for row, values in zip(np.concatenate(rows), zip(*fetched.values(), strict=True), strict=True):
+            if not self.replies[row].stopped:
+                self._keep(row, dict(zip(fetched, values, strict=True)))
+
+    def _keep(self, row: int, drawn: dict[str, Any]) -> None:
+        if not math.isfinite(drawn["logit"]):
             raise self._model.non_finite()
-        if clean is not None:
-            clean = ops.log_softmax(clean)
-            expected = ops.take(clean, drawn[:, None]) if noise is None else ops.softmax(scaled) * clean
-            for reply, nll in zip(replies, ops.numpy(-expected.sum(-1)).tolist(), strict=True):
-                reply.clean_nll.append(nll)
-        if decoding.alternatives is not None:
-            self._record_logprobs(replies, ops.log_softmax(logits), drawn, decoding.alternatives)
-        for row, reply, token in zip(rows, replies, ops.numpy(drawn).tolist(), strict=True):
-            self._tokens[row, self._lengths[row] + len(reply.tokens)] = token
-            reply.tokens.append(token)
-            reply.stopped = token in self._model.tokenizer.stop_ids
-
-    def _record_logprobs(self, replies: Sequence[Reply], logprobs: Array, drawn: Array, count: int) -> None:
-        ops = self._ops
-        best = ops.top_ids(logprobs, count)
-        columns = (ops.take(logprobs, drawn[:, None])[:, 0], best, ops.take(logprobs, best))
-        for reply, logprob, ids, values in zip(replies, *(ops.numpy(c).tolist() for c in columns), strict=True):
-            reply.logprobs.append(logprob)
-            reply.alternatives.append(dict(zip(ids, values, strict=True)))
-
-
-def _seed_of(key: str) -> int:
-    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest())
+        reply = self.replies[row]
+        self._tokens[row, self._starts[row] + len(reply.tokens)] = drawn["token"]
+        reply.tokens.append(drawn["token"])
+        if "clean_nll" in drawn:
+            reply.clean_nll.append(drawn["clean_nll"])
+        if "logprob" in drawn:
+            reply.logprobs.append(drawn["logprob"])
+            reply.alternatives.append(dict(zip(drawn["best"], drawn["best_logprobs"], strict=True)))
+        if drawn["token"] in self._model.tokenizer.stop_ids:
+            reply.stopped, self._ends[row] = True, self._starts[row] + len(reply.tokens)

@@ -6,6 +6,12 @@ from dlm.models.checkpoint import Checkpoint
 from dlm.models.protocol import Capacity
 
 CPU_BATCH_BYTES = 704 * 2**20
+# What PyTorch, oneDNN and MLX say, each in a plain RuntimeError.
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "malloc", "Insufficient Memory")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in OUT_OF_MEMORY)
 
 
 @dataclass(frozen=True)
@@ -14,6 +20,8 @@ class Hardware:
     memory: int
     fast_dtypes: frozenset[str]
     """The 16-bit types that it multiplies natively. Emulated, they are many times slower than float32."""
+    queues_work: bool = True
+    """Whether the host can run ahead of the device."""
 
     def dtype_for(self, checkpoint: Checkpoint) -> str:
         """The checkpoint's own dtype where that is fast. Narrowing a float32 model would change its output."""
@@ -30,8 +38,11 @@ class Hardware:
     def capacity(self, weight_bytes: int) -> Capacity:
         # Total memory, not free memory: batch size moves 16-bit results, and equal runs must stay equal.
         spare = max(self.memory - weight_bytes, 0)
+        ahead = 16 if self.queues_work else 1
         if self.device == "cpu":
             # A CPU is at full speed with a hundred rows or so; more would only cost memory.
             batch_bytes = min(spare // 3, max(weight_bytes, CPU_BATCH_BYTES))
-            return Capacity(batch_bytes, pass_tokens=1024, head_logits=3 * 2**20, reduced_logits=2**19)
-        return Capacity(spare // 3, pass_tokens=8192, head_logits=2**25, reduced_logits=2**25)
+            return Capacity(
+                batch_bytes, pass_tokens=1024, head_logits=3 * 2**20, reduced_logits=2**19, steps_ahead=ahead
+            )
+        return Capacity(spare // 3, pass_tokens=8192, head_logits=2**25, reduced_logits=2**25, steps_ahead=ahead)

@@ -28,12 +28,7 @@ class MlxOps:
     def numpy(self, array: Array) -> NDArray[Any]:
         floating = mx.issubdtype(array.dtype, mx.floating)
         array = array.astype(mx.float32 if floating else mx.int64)
-        try:
-            mx.eval(array)
-        except RuntimeError as error:
-            if "malloc" in str(error) or "Insufficient Memory" in str(error):
-                raise MemoryError from error
-            raise
+        mx.eval(array)  # NumPy would turn an error in here into one of its own.
         return np.array(array)
 
     def add(self, hidden: Array, shift: Array) -> Array:
@@ -42,8 +37,14 @@ class MlxOps:
     def rows(self, array: Array, indices: Ints) -> Array:
         return array[self.array(indices)]
 
-    def stack(self, arrays: Sequence[Array]) -> Array:
-        return mx.stack(list(arrays))
+    def start(self, arrays: Sequence[Array]) -> None:
+        mx.async_eval(arrays)
+
+    def concatenate(self, arrays: Sequence[Array]) -> Array:
+        return mx.concatenate(list(arrays))
+
+    def dot(self, first: Array, second: Array) -> Array:
+        return (first * second).sum(-1)
 
     def softmax(self, logits: Array) -> Array:
         return mx.softmax(logits, axis=-1)
@@ -68,14 +69,10 @@ class MlxOps:
 class MlxCache:
     def __init__(self, module: Any, length: int) -> None:
         self.inner = make_prompt_cache(module)
-        self._rows: dict[int, int] = {}
         for layer in self.inner:
             layer.step = length  # Reserve the whole length at once, and no more.
 
     def reorder(self, layers: range, parents: Ints) -> None:
-        rows_before, self._rows[layers.start] = self._rows.get(layers.start), len(parents)
-        if rows_before is None or np.array_equal(parents, np.arange(rows_before)):
-            return
         rows = mx.array(parents)
         for layer in self.inner[layers.start : layers.stop]:
             layer.state = tree_map(lambda part: part[rows] if isinstance(part, mx.array) else part, layer.state)
@@ -114,8 +111,8 @@ class MlxBackend(HookedBackend):
     def new_cache(self, rows: int, length: int) -> MlxCache:
         return MlxCache(self.module, length)
 
-    def call_model(self, tokens: Ints, cache: MlxCache | None) -> Array:
-        return self.module(self.ops.array(tokens), cache=cache and cache.inner).astype(mx.float32)
+    def call_model(self, tokens: Array, cache: MlxCache | None) -> Array:
+        return self.module(tokens, cache=cache and cache.inner).astype(mx.float32)
 
     def logits(self, hidden: Array) -> Array:
         return super().logits(hidden.astype(self._dtype))

@@ -44,7 +44,8 @@ def _hooks_fire_once(model: Model, tokens: Ints) -> tuple[Floats, float]:
         return hidden
 
     layers, ops = range(model.shape.layers), model.backend.ops
-    logits = ops.numpy(model.backend.plain_logits(tokens, {layer: partial(note, layer) for layer in layers}))
+    taps = {layer: partial(note, layer) for layer in layers}
+    logits = ops.numpy(model.backend.plain_logits(ops.array(tokens), taps))
     expected = [(layer, (*tokens.shape, model.shape.width)) for layer in layers]
     if [(layer, tuple(hidden.shape)) for layer, hidden in calls] != expected:
         raise ValueError("its blocks do not each run once on one residual stream")

@@ -25,14 +25,20 @@ class Ops(Protocol):
     """The array operations that frameworks spell differently. Reductions run over the last axis."""
 
     def array(self, values: NDArray[Any]) -> Array: ...
-    def numpy(self, array: Array) -> NDArray[Any]: ...
+    def numpy(self, array: Array) -> NDArray[Any]:
+        """The only operation that waits for the device."""
+
     def add(self, hidden: Array, shift: Array) -> Array:
         """The sum, in the dtype and on the device of `hidden`."""
 
     def rows(self, array: Array, indices: Ints) -> Array:
         """`array[indices]`, on whichever device the array lies."""
 
-    def stack(self, arrays: Sequence[Array]) -> Array: ...
+    def start(self, arrays: Sequence[Array]) -> None:
+        """Set the device to work on these, without waiting for it."""
+
+    def concatenate(self, arrays: Sequence[Array]) -> Array: ...
+    def dot(self, first: Array, second: Array) -> Array: ...
     def softmax(self, logits: Array) -> Array: ...
     def log_softmax(self, logits: Array) -> Array: ...
     def argmax(self, scores: Array) -> Array: ...
@@ -56,10 +62,12 @@ class Capacity:
     pass_tokens: int
     head_logits: int
     reduced_logits: int
+    steps_ahead: int
+    """Decoding steps between two looks at their results. At 1, equal tokens are seen at once and share their work."""
 
 
 class Backend(Protocol):
-    """Forward passes over rows of equal length. Running out of device memory raises `MemoryError`."""
+    """Forward passes over rows of equal length."""
 
     @property
     def ops(self) -> Ops: ...
@@ -67,13 +75,13 @@ class Backend(Protocol):
     def capacity(self) -> Capacity: ...
 
     def new_cache(self, rows: int, length: int) -> Cache: ...
-    def run(self, tokens: Ints, cache: Cache | None, taps: Taps, stop: int) -> Array:
+    def run(self, tokens: Array, cache: Cache | None, taps: Taps, stop: int) -> Array:
         """The output of block `stop`. Later blocks do not run."""
 
     def logits(self, hidden: Array) -> Array:
         """Float32 `[rows, vocabulary]` from the last block's output `[rows, width]`."""
 
-    def plain_logits(self, tokens: Ints, taps: Taps) -> Array:
+    def plain_logits(self, tokens: Array, taps: Taps) -> Array:
         """Float32 logits at every position, from one whole pass with no shortcut."""
 
 

@@ -2,15 +2,12 @@
 
 import inspect
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import psutil
 import torch
-from numpy.typing import NDArray
 from transformers import AutoModelForCausalLM
 from transformers.pytorch_utils import Conv1D
 
@@ -21,48 +18,8 @@ from dlm.models.hardware import Hardware
 from dlm.models.quantising import rounded
 from dlm.models.torch_attention import use_cpu_attention
 from dlm.models.torch_cache import TorchCache
+from dlm.models.torch_ops import TorchOps
 from dlm.models.torch_packing import has_native_bfloat16, packed_if_possible
-from dlm.values import Ints
-
-
-class TorchOps:
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-
-    def array(self, values: NDArray[Any]) -> torch.Tensor:
-        return torch.tensor(values, device=self._device, dtype=torch.float32 if values.dtype.kind == "f" else None)
-
-    def numpy(self, array: torch.Tensor) -> NDArray[Any]:
-        return (array.float() if array.is_floating_point() else array).numpy(force=True)
-
-    def add(self, hidden: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
-        return (hidden + shift.to(hidden.device)).to(hidden.dtype)
-
-    def rows(self, array: torch.Tensor, indices: Ints) -> torch.Tensor:
-        return array.index_select(0, torch.tensor(indices, device=array.device))
-
-    def stack(self, arrays: Sequence[torch.Tensor]) -> torch.Tensor:
-        return torch.stack(list(arrays))
-
-    def softmax(self, logits: torch.Tensor) -> torch.Tensor:
-        return logits.softmax(-1)
-
-    def log_softmax(self, logits: torch.Tensor) -> torch.Tensor:
-        return logits.log_softmax(-1)
-
-    def argmax(self, scores: torch.Tensor) -> torch.Tensor:
-        # On a CPU, NumPy's is vectorised and PyTorch's is not.
-        return torch.from_numpy(scores.numpy().argmax(-1)) if scores.is_cpu else scores.argmax(-1)
-
-    def top_ids(self, scores: torch.Tensor, count: int) -> torch.Tensor:
-        return scores.topk(count).indices
-
-    def take(self, scores: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
-        return scores.gather(-1, ids)
-
-    def gumbel(self, seed: int, size: int) -> torch.Tensor:
-        generator = torch.Generator(self._device).manual_seed(seed)
-        return torch.rand(size, generator=generator, device=self._device).log_().neg_().log_().neg_()
 
 
 class TorchBackend(HookedBackend):
@@ -107,15 +64,16 @@ class TorchBackend(HookedBackend):
             return Hardware(name, card.total_memory, frozenset(fast))
         if kind == "mps":
             return Hardware(name, torch.mps.recommended_max_memory(), frozenset({"float16", "bfloat16"}))
-        return Hardware(name, psutil.virtual_memory().total, frozenset({"bfloat16"} if has_native_bfloat16() else ()))
+        fast = {"bfloat16"} if has_native_bfloat16() else set()
+        return Hardware(name, psutil.virtual_memory().total, frozenset(fast), queues_work=False)
 
     def new_cache(self, rows: int, length: int) -> TorchCache:
         return TorchCache(self.module.config, rows, length)
 
-    def call_model(self, tokens: Ints, cache: TorchCache | None) -> torch.Tensor:
+    def call_model(self, tokens: torch.Tensor, cache: TorchCache | None) -> torch.Tensor:
         cached = {} if cache is None else {self._cache_argument: cache.inner}
-        with torch.inference_mode(), _memory_errors():
-            logits: torch.Tensor = self.module(self.ops.array(tokens), use_cache=bool(cached), **cached).logits
+        with torch.inference_mode():
+            logits: torch.Tensor = self.module(tokens, use_cache=bool(cached), **cached).logits
             return logits.to(self.module.device, torch.float32)
 
     def logits(self, hidden: torch.Tensor) -> Any:
@@ -173,13 +131,3 @@ def _round_weights(blocks: torch.nn.Module, bits: int) -> None:
 def _for_any_rows(argument: Any) -> Any:
     """Rows share one attention mask, so its first row broadcasts to however many a fork leaves."""
     return argument[:1] if isinstance(argument, torch.Tensor) and argument.ndim == 4 else argument
-
-
-@contextmanager
-def _memory_errors() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        if any(phrase in str(error) for phrase in ("out of memory", "can't allocate memory")):
-            raise MemoryError from error
-        raise

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
+from dlm.models.torch_ops import sent
 from dlm.values import Ints
 
 
@@ -27,10 +28,10 @@ class _ReservedLayer(DynamicLayer):  # type: ignore[misc]
         self.keys, self.values = (store[: len(keys), :, : self._filled] for store in self._stores)
         return self.keys, self.values
 
-    def copy_rows(self, sources: torch.Tensor, targets: torch.Tensor) -> None:
+    def copy_rows(self, sources: Ints, targets: Ints) -> None:
         for store in self._stores:
             filled = store[:, :, : self._filled]
-            filled.index_copy_(0, targets.to(store.device), filled.index_select(0, sources.to(store.device)))
+            filled.index_copy_(0, sent(targets, store.device), filled.index_select(0, sent(sources, store.device)))
 
 
 class TorchCache:
@@ -43,9 +44,8 @@ class TorchCache:
     @torch.inference_mode()
     def reorder(self, layers: range, parents: Ints) -> None:
         moved = np.flatnonzero(parents != np.arange(len(parents)))
-        sources, targets = torch.from_numpy(parents[moved]), torch.from_numpy(moved)
         for layer in self.inner.layers[layers.start : layers.stop]:
             if not isinstance(layer, _ReservedLayer):
                 layer.reorder_cache(torch.from_numpy(parents))
             elif len(moved):
-                layer.copy_rows(sources, targets)
+                layer.copy_rows(parents[moved], moved)

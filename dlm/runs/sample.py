@@ -16,7 +16,8 @@ from dlm.formats.journal import digest
 from dlm.formats.samples import SampleArtifact
 from dlm.formats.text import Source
 from dlm.models.batch import on_every_row
-from dlm.models.decoding import Decoding, Reply, Request, generate
+from dlm.models.decoding import Reply, Request, generate
+from dlm.models.drawing import Decoding
 from dlm.models.protocol import Model
 from dlm.models.tokenizer import Prompt, as_messages, as_text
 from dlm.runs.tags import name_of

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dlm.models.decoding import Decoding
+from dlm.models.drawing import Decoding
 from dlm.models.protocol import Model
 from dlm.models.tokenizer import Prompt
 from dlm.steering.direction import Direction, unit_shifts

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from dlm.errors import DlmError
-from dlm.models.decoding import Decoding, Reply, Request, generate
+from dlm.models.decoding import Reply, Request, generate
+from dlm.models.drawing import Decoding
 from dlm.models.protocol import Model
 from dlm.models.reading import read_logprobs
 from dlm.models.tokenizer import Passage, Prompt

@@ -10,7 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from dlm.models.decoding import Decoding, Reply, Request, generate
+from dlm.models.decoding import Reply, Request, generate
+from dlm.models.drawing import Decoding
 from dlm.models.protocol import Model
 from dlm.values import Floats, Progress, silent
 

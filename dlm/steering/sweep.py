@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat
 
 from dlm.errors import DlmError
-from dlm.models.decoding import Decoding
+from dlm.models.drawing import Decoding
 from dlm.models.protocol import Model
 from dlm.models.tokenizer import Prompt
 from dlm.steering.boundary import Interval, interval, nll_boundary, within_range

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dlm.models.decoding import Decoding, Reply
+from dlm.models.decoding import Reply
+from dlm.models.drawing import Decoding
 from dlm.models.tokenizer import Tokenizer
 from dlm.steering.judge import Judge
 from dlm.steering.orders import Order, Search

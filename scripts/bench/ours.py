@@ -1,76 +1,139 @@
-"""dlm's side of each benchmark."""
+"""dlm's side of each benchmark through the Python API, with the model already loaded."""
 
+import math
 from dataclasses import replace
 
+import numpy as np
 import workload
 
 import dlm
+from dlm.steering.limits import RESOLUTION, boundary, climb, refine
+from dlm.steering.orders import run_alone
+from dlm.steering.trials import Trials
 
 
-def load(settings):
+def runtime(job, **changes):
+    return dlm.Runtime(job.backend, job.device, job.dtype, **changes)
+
+
+def endless(job):
     """A model that never ends a reply, so that both sides write the same number of tokens."""
-    model = dlm.load_model(settings["model"], dlm.Runtime("torch", settings["device"], settings["dtype"]))
+    model = dlm.load_model(job.model, runtime(job))
     return replace(model, tokenizer=replace(model.tokenizer, stop_ids=frozenset()))
 
 
-def sweep(settings):
-    from dlm.steering.orders import run_alone
-    from dlm.steering.trials import Trials
+def trials_of(model, prompts):
+    decoding = dlm.SweepSettings(max_tokens=workload.SWEEP_TOKENS, temperature=workload.TEMPERATURE).decoding
+    encoded = tuple(tuple(model.tokenizer.encode_prompt(text)) for text in prompts)
+    return Trials(encoded, {model.shape.layers // 2: workload.sweep_unit(model.shape.width)}, decoding)
 
-    model = load(settings)
+
+def swept(model, prompts, kappas):
+    trials = trials_of(model, prompts)
+    run_alone(model, trials.run(dict.fromkeys(kappas, 1)))
+    return int(trials.column("tokens_by_prompt").sum())
+
+
+def sweep(job):
+    model = endless(job)
+    return lambda: swept(model, job.prompts(8), workload.KAPPAS)
+
+
+def sweep_products(job):
+    """Every product with a weight matrix that the sweep makes, in its order and shapes, and nothing else."""
+    import torch
+
+    model, calls = endless(job), []
+    layers = [m for m in model.backend.module.modules() if type(m).__name__.endswith(("Linear", "Conv1D"))]
+    hooks = [m.register_forward_pre_hook(lambda m, given: calls.append((m, given[0].shape))) for m in layers]
+    tokens = swept(model, job.prompts(8), workload.KAPPAS)
+    for hook in hooks:
+        hook.remove()
+    numbers = torch.randn(max(shape.numel() for _, shape in calls)).to(job.device, getattr(torch, job.dtype))
+
+    @torch.inference_mode()
+    def work():
+        for layer, shape in calls:
+            product = layer.forward(numbers[: shape.numel()].view(shape))
+        product.cpu()
+        return tokens
+
+    return work
+
+
+def searched(model, job):
+    trials = trials_of(model, job.prompts(16))
+    run_alone(model, climb(trials))
+    run_alone(model, refine(trials))
+    return trials
+
+
+def fine(job):
+    model = dlm.load_model(job.model, runtime(job))
 
     def work():
-        prompts = tuple(tuple(model.tokenizer.encode_prompt(text)) for text in workload.sweep_prompts(settings))
-        decoding = dlm.SweepSettings(max_tokens=workload.SWEEP_TOKENS, temperature=workload.TEMPERATURE).decoding
-        trials = Trials(prompts, {model.shape.layers // 2: workload.sweep_unit(model.shape.width)}, decoding)
-        run_alone(model, trials.run(dict.fromkeys(workload.KAPPAS, 1)))
-        assert trials.column("nll").min() > 0
+        trials = searched(model, job)
+        np.save(job.file("crossings.npy"), [min(boundary(trials, tau), trials.kappas[-1]) for tau in (2, 3)])
         return int(trials.column("tokens_by_prompt").sum())
 
     return work
 
 
-def verify(settings):
-    """The check itself. Calibration, one more pass over at most 512 tokens, is timed apart."""
-    from dlm.verification.evidence import gather
-    from dlm.verification.noise import remote_noise
-    from dlm.verification.records import Candidate, Record, Token
-    from dlm.verification.replay import replay
-    from dlm.verification.verdict import run_tests
-
-    referee = dlm.LocalReferee(settings["model"], dlm.Runtime("torch", settings["device"], settings["dtype"]))
-    reference, tokenizer = referee.reference(), referee.model().tokenizer
-    request = {"messages": [{"role": "user", "content": workload.REPLY_PROMPT}]} if tokenizer.chat else {}
-    request |= {"prompt": workload.REPLY_PROMPT, "temperature": 1}
-    others = [Candidate(id=token, logprob=-3) for token in range(300, 305)]
-    records = []
-    for text in workload.replies(settings):
-        ids = tokenizer.encode_text(text, start_token=False)[: workload.REPLY_TOKENS]
-        tokens = [Token(id=token, logprob=-1, alternatives=others) for token in ids]
-        records.append(Record(text=tokenizer.decode(ids), tokens=tokens, request=request))
-    replay(records[0], reference.vocabulary)  # Builds the vocabulary's table, as part of loading.
-
-    def work():
-        evidence = gather([replay(record, reference.vocabulary) for record in records], reference)
-        run_tests(evidence, remote_noise("full")).probability()
-        return len(records)
-
-    return work
+def fine_even_grid(job):
+    """A step of 5% of the boundary, one reply a prompt, and the foresight to stop just past the second crossing."""
+    model, (first, second) = dlm.load_model(job.model, runtime(job)), np.load(job.file("crossings.npy"))
+    step = (RESOLUTION - 1) * first
+    return lambda: swept(model, job.prompts(16), step * np.arange(math.ceil(second / step) + 1))
 
 
-def align(settings):
-    pairs = [dlm.TextPair(*pair) for pair in workload.bitext(settings)]
-    options = dlm.AlignSettings(already_split=True, device=settings["device"])
+def extract_shared(job):
+    pairs = [dlm.Pair(prompt=workload.SHARED_REQUEST, chosen=a, rejected=b) for a, b in job.pairs_with_prefix()]
+    bench = dlm.Workbench(dlm.load_model(job.model, runtime(job)))
+    settings = dlm.ExtractSettings(layers="all", pool="last")
+    return lambda: dlm.run_extract(bench, dlm.PairSet(pairs), settings).n_pairs
+
+
+def extract_unshared(job):
+    pairs = [dlm.Pair(chosen=a, rejected=b) for a, b in job.unrelated_pairs()]
+    bench = dlm.Workbench(dlm.load_model(job.model, runtime(job, raw=True)))
+    return lambda: dlm.run_extract(bench, dlm.PairSet(pairs), dlm.ExtractSettings(pool="last", method="mean")).n_pairs
+
+
+def sampled(model, prompts, tokens):
+    named = {str(number): prompt for number, prompt in enumerate(prompts)}
+    return dlm.sample_locally(model, named, dlm.SampleSettings(max_tokens=tokens))
+
+
+def sample(job):
+    model = endless(job)
+    return lambda: sum(len(r.tokens) for r in sampled(model, job.prompts(32), workload.SAMPLE_TOKENS).records)
+
+
+def write_replies(job):
+    replies = sampled(endless(job), job.prompts(100), workload.REPLY_TOKENS)
+    return lambda: job.file("replies.json").write_bytes(replies.to_json())
+
+
+def verify(job):
+    """From the file to the verdict, with calibration."""
+    referee = dlm.LocalReferee(job.model, runtime(job))
+    referee.model()
+    return lambda: dlm.run_verify(dlm.parse_traffic(dlm.Source.read(job.file("replies.json"))), referee).n_tokens
+
+
+def align(job):
+    pairs = [dlm.TextPair(*pair) for pair in job.bitext()]
+    options = dlm.AlignSettings(already_split=True)
     dlm.run_align([dlm.TextPair("one", "uno")], options)
     return lambda: len(dlm.run_align(pairs, options).pairs)
 
 
-def attribute(settings):
-    explainer = dlm.Explainer(workload.ATTRIBUTED_MODEL, dlm.Runtime(device=settings["device"], dtype="float32"))
+def attribute(job):
+    explainer = dlm.Explainer(job.model, dlm.Runtime(dtype="float32", raw=True))
     options = dlm.AlignSettings(encoder="none", alignments="position", prefix="shared", attribute="saliency")
     dlm.run_align([dlm.TextPair("one", "two", "Say")], options, explainer)
-    pair = dlm.TextPair(workload.TARGET, workload.CONTRAST, workload.ATTRIBUTED_PROMPT)
-    return lambda: len(dlm.run_align([pair], options, explainer).steps)
+    pairs = [dlm.TextPair(*texts, workload.ATTRIBUTED_PROMPT) for texts in job.contrasts()]
+    return lambda: len(dlm.run_align(pairs, options, explainer).steps)
 
 
 if __name__ == "__main__":

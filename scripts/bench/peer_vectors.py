@@ -10,8 +10,7 @@ import theirs
 import workload
 
 name, folder = sys.argv[1], Path(sys.argv[2])
-model, tokenizer = theirs.load({"model": name, "dtype": "float32", "device": "cpu"})
-tokenizer.padding_side = "right"
+model, tokenizer = theirs.load(name, "float32", "right")
 pairs = [json.loads(line) for line in (workload.ROOT / "corpora/en/tone.jsonl").read_text("utf-8").splitlines()]
 texts = [[theirs.rendered(tokenizer, pair["prompt"]) + pair[side] for side in ("chosen", "rejected")] for pair in pairs]
 depth = model.config.num_hidden_layers

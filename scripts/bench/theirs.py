@@ -1,16 +1,25 @@
 """The peers' side of each benchmark, batched as a competent user would run them."""
 
+import numpy as np
 import torch
 import workload
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+BATCH = 32
+# One batch of a large sweep would not fit in memory.
+MOST_ROWS = 128
 
-def load(settings):
-    tokenizer = AutoTokenizer.from_pretrained(settings["model"], padding_side="left")
+
+def device():
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def load(name, dtype, padding_side="left"):
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side=padding_side)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    model = AutoModelForCausalLM.from_pretrained(settings["model"], dtype=getattr(torch, settings["dtype"]))
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=getattr(torch, dtype))
     model.generation_config.eos_token_id = None
-    return model.to(settings["device"]).eval(), tokenizer
+    return model.to(device()).eval().requires_grad_(False), tokenizer
 
 
 def rendered(tokenizer, prompt):
@@ -26,6 +35,10 @@ def encode(model, tokenizer, prompts):
     return inputs.to(model.device)
 
 
+def batches(rows):
+    return [rows[start : start + MOST_ROWS] for start in range(0, len(rows), MOST_ROWS)]
+
+
 def write(model, inputs, tokens, temperature, **options):
     return model.generate(**inputs, max_new_tokens=tokens, do_sample=True, temperature=temperature, top_k=0, **options)
 
@@ -38,65 +51,106 @@ def clean_nll(model, inputs, written):
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), reply.flatten(), reduction="none").cpu()
 
 
-def sweep_steering_vectors(settings):
+def swept(model, tokenizer, prompts, kappas):
+    """How many tokens were written and scored, with one strength for all the prompts or one for each."""
     from steering_vectors import SteeringVector
 
-    model, tokenizer = load(settings)
+    shift = np.reshape(kappas, (-1, 1, 1)) * workload.sweep_unit(model.config.hidden_size)
+    vector = SteeringVector({model.config.num_hidden_layers // 2: torch.tensor(shift[0]).to(model.device, model.dtype)})
+    each_row = torch.tensor(shift).to(model.device, model.dtype)
+    inputs = encode(model, tokenizer, prompts)
+    with torch.inference_mode():
+        with vector.apply(model, operator=lambda hidden, _: each_row.expand_as(hidden)):
+            written = write(model, inputs, workload.SWEEP_TOKENS, workload.TEMPERATURE)
+        return len(clean_nll(model, inputs, written))
+
+
+def sweep_steering_vectors(job):
+    model, tokenizer = load(job.model, job.dtype)
+    return lambda: sum(swept(model, tokenizer, job.prompts(8), kappa) for kappa in workload.KAPPAS)
+
+
+def sweep_generate(job):
+    model, tokenizer = load(job.model, job.dtype)
+    rows = [(prompt, kappa) for prompt in job.prompts(8) for kappa in workload.KAPPAS]
+    return lambda: sum(swept(model, tokenizer, *zip(*batch, strict=True)) for batch in batches(rows))
+
+
+def with_prefix(tokenizer, job):
+    prefix = rendered(tokenizer, workload.SHARED_REQUEST) + " " * (not tokenizer.chat_template)
+    return [(prefix + chosen, prefix + rejected) for chosen, rejected in job.pairs_with_prefix()]
+
+
+def extract_shared_repeng(job):
+    from repeng import ControlVector, DatasetEntry
+
+    model, tokenizer = load(job.model, job.dtype, "right")
+    entries = [DatasetEntry(*pair) for pair in with_prefix(tokenizer, job)]
+    return lambda: ControlVector.train(model, tokenizer, entries, batch_size=BATCH) and len(entries)
+
+
+def write_cvector_input(job):
+    pairs = with_prefix(AutoTokenizer.from_pretrained(job.model), job)
+    for name, texts in zip(("positive.txt", "negative.txt"), zip(*pairs, strict=True), strict=True):
+        job.file(name).write_text("".join(text.replace("\n", "\\n") + "\n" for text in texts), "utf-8")
+    return lambda: len(pairs)
+
+
+def extract_unshared_steering_vectors(job):
+    from steering_vectors import train_steering_vector
+
+    model, tokenizer = load(job.model, job.dtype, "right")
+    pairs, layers = job.unrelated_pairs(), [model.config.num_hidden_layers // 2]
+    return lambda: train_steering_vector(model, tokenizer, pairs, layers=layers, batch_size=BATCH) and len(pairs)
+
+
+def sample_generate(job):
+    model, tokenizer = load(job.model, job.dtype)
 
     @torch.inference_mode()
-    def work():
-        unit = torch.from_numpy(workload.sweep_unit(model.config.hidden_size)).to(model.device, model.dtype)
-        vector = SteeringVector({model.config.num_hidden_layers // 2: unit})
-        inputs, scored = encode(model, tokenizer, workload.sweep_prompts(settings)), 0
-        for kappa in workload.KAPPAS:
-            with vector.apply(model, multiplier=float(kappa)):
-                written = write(model, inputs, workload.SWEEP_TOKENS, workload.TEMPERATURE)
-            scored += len(clean_nll(model, inputs, written))
-        return scored
+    def tokens_for(prompts):
+        inputs = encode(model, tokenizer, prompts)
+        written = write(model, inputs, workload.SAMPLE_TOKENS, 1.0, output_logits=True, return_dict_in_generate=True)
+        best = [step.log_softmax(-1).topk(workload.ALTERNATIVES).values.cpu() for step in written.logits]
+        return len(best) * len(prompts)
 
-    return work
+    return lambda: sum(map(tokens_for, batches(job.prompts(32))))
 
 
-def verify_requeries(settings):
+def verify_requeries(job):
     """LOGIC's method on the same weights: a pass of its own for each of twenty positions."""
-    model, tokenizer = load(settings)
-    prompt = encode(model, tokenizer, [workload.REPLY_PROMPT]).input_ids[0].tolist()
+    model, _ = load(job.model, job.dtype)
 
     @torch.inference_mode()
     def work():
-        for text in (texts := workload.replies(settings)):
-            reply = tokenizer.encode(text, add_special_tokens=False)[: workload.REPLY_TOKENS]
+        for prompt, reply in (replies := job.replies()):
             for position in torch.linspace(0, len(reply) - 1, workload.REQUERIES).int():
                 context = torch.tensor([prompt + reply[:position]], device=model.device)
-                model(context, logits_to_keep=1, use_cache=False).logits[0, -1].log_softmax(-1).topk(5).values.cpu()
-        return len(texts)
+                logits = model(context, logits_to_keep=1, use_cache=False).logits[0, -1]
+                logits.log_softmax(-1).topk(workload.ALTERNATIVES).values.cpu()
+        return len(replies) * workload.REQUERIES
 
     return work
 
 
-def align_simalign(settings):
+def align_simalign(job):
     from simalign import SentenceAligner
 
-    aligner = SentenceAligner(
-        "google-bert/bert-base-multilingual-cased", matching_methods="i", device=settings["device"]
-    )
-    return lambda: len([aligner.get_word_aligns(a.split(), b.split()) for a, b in workload.bitext(settings)])
+    aligner = SentenceAligner("google-bert/bert-base-multilingual-cased", matching_methods="i", device=device().type)
+    return lambda: len([aligner.get_word_aligns(a.split(), b.split()) for a, b in job.bitext()])
 
 
-def align_inseq(settings):
+def align_inseq(job):
     from inseq.utils.alignment_utils import compute_word_aligns
 
     compute_word_aligns(["one"], ["uno"])
-    return lambda: len([compute_word_aligns(a.split(), b.split()) for a, b in workload.bitext(settings)])
+    return lambda: len([compute_word_aligns(a.split(), b.split()) for a, b in job.bitext()])
 
 
-def attribute_inseq(settings):
+def attribute_inseq(job):
     import inseq
 
-    model, prompt = (
-        inseq.load_model(workload.ATTRIBUTED_MODEL, "saliency", device=settings["device"]),
-        workload.ATTRIBUTED_PROMPT,
-    )
+    model, prompt = inseq.load_model(job.model, "saliency", device=device().type), workload.ATTRIBUTED_PROMPT
 
     def attributed(target, contrast):
         options = {"attributed_fn": "contrast_prob_diff", "step_scores": ["contrast_prob_diff"], "show_progress": False}
@@ -104,7 +158,7 @@ def attribute_inseq(settings):
         return len(result[0].step_scores["contrast_prob_diff"])
 
     attributed(" one", " two")
-    return lambda: attributed(workload.TARGET, workload.CONTRAST)
+    return lambda: sum(attributed(*texts) for texts in job.contrasts())
 
 
 if __name__ == "__main__":

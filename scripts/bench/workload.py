@@ -1,20 +1,23 @@
 """The inputs and the stopwatch that both sides share. It runs in both environments."""
 
+import itertools
 import json
-import resource
+import random
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 ROOT = Path(__file__).parents[2]
-KAPPAS = np.linspace(0, 1.5, 16)
+KAPPAS = np.linspace(0, 1.5, 16).round(2)
 TYPICAL_SCALE = 60
-SWEEP_TOKENS = 32
-TEMPERATURE = 0.7
-REPLY_PROMPT, REPLY_TOKENS, REQUERIES = "Tell me about your week.", 256, 20
-ATTRIBUTED_MODEL, ATTRIBUTED_PROMPT = "openai-community/gpt2", "The report said that"
+SWEEP_TOKENS, TEMPERATURE = 32, 0.7
+SAMPLE_TOKENS, ALTERNATIVES = 128, 5
+REPLY_TOKENS, REQUERIES = 256, 20
+SHARED_REQUEST = "Tell me in a sentence how your week has gone so far."
+ATTRIBUTED_PROMPT = "The report said that"
 # Twenty GPT-2 tokens each, and none the same in the same place.
 TARGET = (
     " the old bridge would stay closed until spring because workers had found deep cracks in two of its main towers"
@@ -22,14 +25,53 @@ TARGET = (
 CONTRAST = " a new road could open soon after winter since many people now want more ways to reach this small city"
 
 
-def count(usual, settings):
-    return max(1, round(usual * settings["size"]))
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    backend: str
+    device: str
+    dtype: str
+    size: float
+    folder: str
+    """For inputs that are files, and for what the commands write."""
+    bitext_file: str | None
 
+    def count(self, usual):
+        return max(1, round(usual * self.size))
 
-def sweep_prompts(settings):
-    files = [ROOT / "corpora" / language / name for language in ("en", "it") for name in ("probes_alt", "probes")]
-    lines = [line for file in files for line in file.with_suffix(".jsonl").read_text("utf-8").splitlines()]
-    return [json.loads(line)["request"] for line in lines][: count(8, settings)]
+    def file(self, name):
+        return Path(self.folder, name)
+
+    def prompts(self, usual):
+        requests = [probe["request"] for probe in _bundled("en", "probes_alt", "probes")]
+        return _varied(requests, self.count(usual))
+
+    def pairs_with_prefix(self):
+        """Replies to one request."""
+        texts = _varied(_replies("en"), 2 * self.count(256))
+        return list(zip(texts[::2], texts[1::2], strict=True))
+
+    def unrelated_pairs(self):
+        texts = [_shuffled(text, seed) for seed, text in enumerate(_varied(_replies("en"), 2 * self.count(256)))]
+        return list(zip(texts[::2], texts[1::2], strict=True))
+
+    def bitext(self):
+        if self.bitext_file:
+            lines = Path(self.bitext_file).read_text("utf-8").splitlines()
+            sides = zip(*(line.split("|||") for line in lines), strict=True)
+        else:
+            sides = _replies("en"), _replies("it")
+        return list(zip(*(_varied([text.strip() for text in side], self.count(447)) for side in sides), strict=True))
+
+    def contrasts(self):
+        """Twenty differing tokens a pair, or the first few of one pair."""
+        sides = [" ".join(text.split()[: self.count(20)]) for text in (TARGET, CONTRAST)]
+        return list(zip(*([f" {text}" for text in _varied([side], self.count(1))] for side in sides), strict=True))
+
+    def replies(self):
+        """The prompt's ids and the reply's, for each record of the sample that `verify` checks."""
+        records = json.loads(self.file("replies.json").read_bytes())["records"]
+        return [(record["prompt_ids"], [token["id"] for token in record["tokens"]]) for record in records]
 
 
 def sweep_unit(width):
@@ -37,31 +79,29 @@ def sweep_unit(width):
     return (TYPICAL_SCALE * direction / np.linalg.norm(direction)).astype(np.float32)
 
 
-def bundled_texts(language):
-    files = [ROOT / "corpora" / language / f"{trait}.jsonl" for trait in ("negtone", "formal", "polite", "tone")]
-    pairs = [json.loads(line) for file in files for line in file.read_text("utf-8").splitlines()]
+def _bundled(language, *names):
+    files = [ROOT / "corpora" / language / f"{name}.jsonl" for name in names]
+    return [json.loads(line) for file in files for line in file.read_text("utf-8").splitlines()]
+
+
+def _replies(language):
+    pairs = _bundled(language, "negtone", "formal", "polite", "tone")
     return [pair[side] for pair in pairs for side in ("chosen", "rejected")]
 
 
-def bitext(settings):
-    if settings["bitext"]:
-        pairs = [line.split("|||") for line in Path(settings["bitext"]).read_text("utf-8").splitlines()]
-    else:
-        pairs = list(zip(bundled_texts("en"), bundled_texts("it"), strict=False))
-    return [(first.strip(), second.strip()) for first, second in pairs][: count(447, settings)]
+def _varied(texts, count):
+    """The texts, and then their words in other orders, so that a large input repeats nothing."""
+    more = (_shuffled(text, seed) for seed, text in enumerate(itertools.cycle(texts)))
+    return list(itertools.islice(itertools.chain(texts, more), count))
 
 
-def replies(settings):
-    """Texts to check, each longer than `REPLY_TOKENS`."""
-    texts = bundled_texts("en")
-    return [" ".join(texts[start : start + 20]) for start in range(count(2, settings))]
+def _shuffled(text, seed):
+    return " ".join(random.Random(seed).sample(words := text.split(), len(words)))
 
 
 def serve(sides):
     """A side loads what it needs and returns its work, which returns how many units it did."""
-    work = sides[sys.argv[1]](json.loads(sys.argv[2]))
+    work = sides[sys.argv[1]](Workload(**json.loads(sys.argv[2])))
     started = time.perf_counter()
     units = work()
-    seconds = time.perf_counter() - started
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps({"work": seconds, "units": units, "peak_bytes": peak}))
+    print(json.dumps({"work": time.perf_counter() - started, "units": units}))
