@@ -1,3 +1,3 @@
-from dlm.cli.app import main
+from dlm.cli.app import run
 
-main()
+run()

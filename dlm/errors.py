@@ -1,5 +1,8 @@
 """The one error that users see."""
 
+import shlex
+import sys
+
 
 class DlmError(Exception):
     """Something the user can put right: what went wrong, and what to do about it."""
@@ -14,6 +17,12 @@ class DlmError(Exception):
 
     def at(self, place: str) -> "DlmError":
         return type(self)(f"{place}: {self.cause}" if place else self.cause, self.remedy)
+
+
+def missing_extra(what: str, extra: str) -> DlmError:
+    # With this interpreter pip finds dlm installed, and fetches only what the extra adds.
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"dlm-toolchain[{extra}]"])
+    return DlmError(f"{what} needs the extra `{extra}`", f"Run `{command}`")
 
 
 def summarise(error: BaseException) -> str:

@@ -5,7 +5,7 @@ import regex
 from dlm.errors import DlmError
 from dlm.values import Value
 
-MAX_WORDS = 4000
+MAX_WORDS, MAX_CHARACTERS = 4000, 200_000
 
 # Scripts written without spaces are cut at every character, and so is all that is not a letter or a digit.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -20,6 +20,8 @@ class Word(Value):
 
 
 def words_of(text: str, already_split: bool = False) -> list[Word]:
+    if len(text) > MAX_CHARACTERS:
+        raise DlmError(f"a text has more than {MAX_CHARACTERS:,} characters", "Align it in parts")
     words: list[Word] = []
     for found in regex.finditer(r"\S+" if already_split else _WORD, text):
         if len(words) == MAX_WORDS:

@@ -17,7 +17,8 @@ def align(
     contrast: Annotated[str | None, typer.Argument(help="The text or sample to set against it.")] = None,
     prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="What both texts follow or translate.")] = None,
     pairs: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="JSON Lines of prompt, target, contrast and alignments.")
+        Path | None,
+        typer.Option(metavar="FILE", help="JSON Lines, or a table, of prompt, target, contrast and alignments."),
     ] = None,
     bitext: Annotated[Path | None, typer.Option(metavar="FILE", help="Lines of `a ||| b`, already split.")] = None,
     split: Annotated[

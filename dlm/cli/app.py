@@ -1,5 +1,8 @@
 """The `dlm` program, and the one place where an error becomes a line of text."""
 
+import atexit
+import gc
+import io
 import os
 import sys
 from typing import Annotated
@@ -52,13 +55,25 @@ def _options(
     pass
 
 
-def main(arguments: list[str] | None = None) -> None:
+def run() -> None:
+    """The program in a process of its own."""
+    # The frameworks' imports make a million lasting objects. Searching those for garbage would take over a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    main(sys.argv[1:])
+
+
+def main(arguments: list[str]) -> None:
     debug = os.environ.get("DLM_DEBUG") == "1"
     if not debug:
         bars = {} if sys.stderr.isatty() else {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
         for name, value in (QUIET_LIBRARIES | bars).items():
             os.environ.setdefault(name, value)
     try:
+        if broken := [each for each in arguments if each.encode(errors="ignore").decode() != each]:
+            raise DlmError(f"the argument {broken[0]} is not UTF-8", "Rename the file, or retype the text")
         app(arguments, prog_name="dlm")
     except Exception as error:
         if debug:

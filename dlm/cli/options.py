@@ -29,7 +29,9 @@ LayerFraction = Annotated[
     float | None,
     typer.Option(min=0, max=1, callback=finite, metavar="F", help="The layer at this share of the depth."),
 ]
-Prompts = Annotated[Path | None, typer.Option(metavar="FILE", help="One prompt a line, as text or JSON.")]
+Prompts = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="One prompt a line, or JSON or a table with `prompt`.")
+]
 MaxTokens = Annotated[int, typer.Option(min=1, metavar="N", help="The longest reply.")]
 Temperature = Annotated[
     float, typer.Option("--temp", min=0, callback=_temperature, metavar="T", help="Temperature; 0 is greedy.")

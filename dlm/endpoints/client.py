@@ -13,6 +13,7 @@ import tenacity
 from dlm.endpoints.address import Address
 from dlm.endpoints.replies import error_in
 from dlm.errors import DlmError, summarise
+from dlm.values import MAX_NESTING, nests_too_deeply
 
 ATTEMPTS = 4
 FIRST_WAIT, LONGEST_WAIT = 0.5, 60
@@ -71,6 +72,9 @@ class Client:
         # Some servers keep a waiting connection alive with blank lines, so the deadline is on the whole.
         deadline, data = time.monotonic() + self._timeout, bytearray()
         with self._http.stream("POST", url, json=body) as response:
+            # One layer of gzip grows a chunk a thousand times at most. More would pass the limit unseen.
+            if response.headers.get("content-encoding", "").lower() not in ("", "identity", "gzip", "deflate"):
+                raise DlmError("the reply is compressed in a way that was not asked for", "Check the server")
             for chunk in response.iter_bytes():
                 data += chunk
                 if len(data) > MAX_REPLY_BYTES:
@@ -99,14 +103,18 @@ class Client:
 
 def _json(text: str) -> Any:
     """Leniently: NaN and infinities become null, and half a surrogate pair a question mark."""
-    with suppress(ValueError, RecursionError):
+    too_deep = DlmError(f"the reply is nested more than {MAX_NESTING} levels deep", "Check the server")
+    try:
         value = json.loads(text, parse_constant=lambda name: None)
-        return (
-            json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-            if "\\ud" in text.lower()
-            else value
-        )
-    return None
+    except RecursionError:
+        raise too_deep from None
+    except ValueError:
+        return None
+    if nests_too_deeply(value):
+        raise too_deep
+    if "\\ud" in text.lower():
+        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return value
 
 
 def _wait(state: tenacity.RetryCallState) -> float:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import orjson
 
 from dlm.errors import DlmError
-from dlm.formats.text import Source, located
+from dlm.formats.text import Source, located, too_deep
 from dlm.models.protocol import Identity
 from dlm.values import Value
 
@@ -53,7 +53,7 @@ Kind = TypeVar("Kind", bound=Artifact)
 def parse_artifact(source: Source, *accepted: type[Kind]) -> Kind:
     schemas = {schema.model_fields["kind"].default: schema for schema in accepted}
     wanted = f"Give a {' or '.join(schemas)} file that dlm wrote"
-    fields = parse_json(source, wanted)
+    fields = _parse_json(source, wanted)
     kind = fields.get("kind") if isinstance(fields, dict) else None
     if not isinstance(kind, str):
         raise DlmError(f"{source.name} is not a dlm artifact", wanted)
@@ -65,11 +65,14 @@ def parse_artifact(source: Source, *accepted: type[Kind]) -> Kind:
         return schemas[kind].model_validate(fields)
 
 
-def parse_json(source: Source, remedy: str) -> Any:
+def _parse_json(source: Source, remedy: str) -> Any:
     text = source.text
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        cut = "end of data" in error.msg or "zero-length" in error.msg
+        if "depth" in error.msg:
+            raise too_deep().at(source.name) from error
+        # A file that was cut in a number or a keyword fails a few characters before its end.
+        cut = "end of data" in error.msg or len(text.rstrip()) - error.pos < 6
         problem = "is cut short" if cut else f"is not one JSON document (line {error.lineno})"
         raise DlmError(f"{source.name} {problem}", remedy) from error

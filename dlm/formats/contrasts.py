@@ -15,6 +15,7 @@ from dlm.errors import DlmError
 from dlm.formats.artifacts import parse_artifact
 from dlm.formats.prompts import Message
 from dlm.formats.samples import SampleArtifact
+from dlm.formats.tables import records_of
 from dlm.formats.text import Source, fields_of, located
 from dlm.values import Value
 
@@ -46,10 +47,10 @@ def parse_alignments(given: Any) -> Alignments:
 
 def parse_contrasts(source: Source) -> list[TextPair]:
     pairs = []
-    for place, record in source.records():
+    for place, record in records_of(source, required=[["target"], ["contrast"]]):
         with located(place):
             entry = _Entry.model_validate(fields_of(record))
-            given = None if entry.alignments is None else parse_alignments(entry.alignments)
+            given = None if entry.alignments in (None, "") else parse_alignments(entry.alignments)
         pairs.append(TextPair(entry.target, entry.contrast, entry.model_dump()["prompt"] or "", given, place))
     return _some(pairs, source)
 
@@ -58,6 +59,8 @@ def parse_bitext(source: Source) -> list[TextPair]:
     """A blank line inside the file is an error, since output lines must stay beside their input."""
     pairs = []
     for number, line in enumerate(_rows(source), 1):
+        if not line.strip():
+            raise DlmError(f"{source.place(number)} is empty, and links are matched to pairs by line", "Remove it")
         sides = line.split("|||")
         if len(sides) != 2:
             raise DlmError(f"{source.place(number)} is not two texts with ||| between them", "Mend or remove it")

@@ -22,14 +22,15 @@ class Destination:
     def prepare(cls, output: Path | None, inputs: Iterable[Path | None] = ()) -> "Destination":
         """Prove now that the result can be written, before any long work."""
         destination = cls(output or Path(os.environ.get("DLM_DATA") or "data"), named=output is not None)
-        if output and output.is_dir():
-            raise DlmError(f"{output} is a folder", "Give -o the name of a file")
-        if output and output.is_file() and any(path and path.is_file() and output.samefile(path) for path in inputs):
-            raise DlmError(f"{output} is also an input", "Give -o another name")
-        if not destination.is_stream():
-            nearest = next(folder for folder in (destination.folder, *destination.folder.parents) if folder.exists())
-            with writing(destination.path), _draft(nearest, b"dlm"):
-                pass
+        with writing(destination.path):
+            if output and output.is_dir():
+                raise DlmError(f"{output} is a folder", "Give -o the name of a file")
+            if output and output.is_file() and any(p and p.is_file() and output.samefile(p) for p in inputs):
+                raise DlmError(f"{output} is also an input", "Give -o another name")
+            if not destination.is_stream():
+                nearest = next(each for each in (destination.folder, *destination.folder.parents) if each.exists())
+                with _draft(nearest, b"dlm"):
+                    pass
         return destination
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 from dlm.endpoints.replies import flat_text
 from dlm.errors import DlmError
 from dlm.formats.documents import is_document, preference_records
-from dlm.formats.tables import is_parquet, parquet_records, spreadsheet_records
+from dlm.formats.tables import is_parquet, records_of
 from dlm.formats.text import Source, fields_of, located
 from dlm.models.tokenizer import shared_length
 from dlm.steering.pairs import Pair, refuse_safety
@@ -25,16 +25,9 @@ Messages = list[dict[str, str]]
 
 
 def parse_pairs(source: Source) -> list[Pair]:
-    records: Iterable[tuple[str, Any]]
-    if is_parquet(source):
-        records = parquet_records(source)
-    elif is_document(source):
-        records = preference_records(source)
-    elif source.suffix not in (".csv", ".tsv") and source.text.lstrip()[:1] in ("{", "[", ""):
-        records = source.records()
-    else:
-        records = spreadsheet_records(source, required=(NAMES["chosen"], NAMES["rejected"]))
-    return _pairs(records, source)
+    if not is_parquet(source) and is_document(source):
+        return _pairs(preference_records(source), source)
+    return _pairs(records_of(source, required=(NAMES["chosen"], NAMES["rejected"])), source)
 
 
 def parse_text_files(positive: Source, negative: Source) -> list[Pair]:

@@ -1,4 +1,4 @@
-"""Tables as records: CSV and TSV as spreadsheets save them, and Parquet."""
+"""Files of records: JSON, Parquet, and CSV and TSV as spreadsheets save them."""
 
 import csv
 import io
@@ -11,15 +11,26 @@ from dlm.errors import DlmError, summarise
 from dlm.formats.text import MAX_INPUT_BYTES, Source, located
 from dlm.steering.pairs import refuse_safety
 
+JSON, SPREADSHEETS = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
 DELIMITERS = ",;\t|"
+UNIT_SEPARATOR = "\x1f"
 ROWS_ABOVE_THE_HEADER = 20
+
+
+def records_of(source: Source, required: Sequence[Sequence[str]]) -> Iterator[tuple[str, Any]]:
+    """The records of Parquet, JSON or a spreadsheet, told apart by content."""
+    if is_parquet(source):
+        return _parquet_records(source)
+    if source.suffix in JSON or (source.suffix not in SPREADSHEETS and source.text.lstrip()[:1] in ("{", "[", "")):
+        return source.records()
+    return _spreadsheet_records(source, required)
 
 
 def is_parquet(source: Source) -> bool:
     return source.data.startswith(b"PAR1")
 
 
-def parquet_records(source: Source) -> Iterator[tuple[str, Any]]:
+def _parquet_records(source: Source) -> Iterator[tuple[str, Any]]:
     import pyarrow.parquet
 
     try:
@@ -34,7 +45,7 @@ def parquet_records(source: Source) -> Iterator[tuple[str, Any]]:
         raise DlmError(f"{source.name} is damaged ({summarise(error)})", "Write the Parquet file again") from error
 
 
-def spreadsheet_records(source: Source, required: Sequence[Sequence[str]]) -> Iterator[tuple[str, Any]]:
+def _spreadsheet_records(source: Source, required: Sequence[Sequence[str]]) -> Iterator[tuple[str, Any]]:
     """The rows under the header, which is the first row to name one column of each required group."""
     csv.field_size_limit(MAX_INPUT_BYTES)
     delimiter, header_line, header = _find_header(source, required)
@@ -57,7 +68,8 @@ def _find_header(source: Source, required: Sequence[Sequence[str]]) -> tuple[str
             if all(set(group) & set(names) for group in required):
                 if repeated := [name for name in names if name and names.count(name) > 1]:
                     raise DlmError(f"{source.place(line)} names the column `{repeated[0]}` twice", "Rename one")
-                return delimiter, line, names
+                # With one column, a spreadsheet that splits at semicolons leaves its commas unquoted.
+                return delimiter if len(names) > 1 else UNIT_SEPARATOR, line, names
     wanted = " and ".join(f"`{group[0]}`" for group in required)
     raise DlmError(f"{source.name} is not JSON, and has no header row with {wanted}", "Add one, or check the file")
 

@@ -1,6 +1,7 @@
 """Text, JSON and JSON Lines as input, with errors that name the line. The name `-` is standard input."""
 
 import hashlib
+import io
 import json
 import sys
 from collections import Counter
@@ -14,6 +15,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from dlm.errors import DlmError
+from dlm.values import MAX_NESTING, nests_too_deeply
 
 MAX_INPUT_BYTES = 512 * 2**20
 
@@ -28,16 +30,17 @@ class Source:
         piped = str(path) == "-"
         name = "stdin" if piped else str(path)
         too_large = DlmError(f"{name} is larger than {MAX_INPUT_BYTES >> 20} MiB", "Use a part of it")
+        data = io.BytesIO()
         try:
             if not piped and Path(path).stat().st_size > MAX_INPUT_BYTES:
                 raise too_large
             with nullcontext(sys.stdin.buffer) if piped else Path(path).open("rb") as file:
-                data = file.read(MAX_INPUT_BYTES + 1)
+                while data.write(file.read(2**20)):
+                    if data.tell() > MAX_INPUT_BYTES:
+                        raise too_large
         except OSError as error:
             raise DlmError(f"cannot read {name} ({error.strerror})", "Check the path") from error
-        if len(data) > MAX_INPUT_BYTES:
-            raise too_large
-        return cls(name, data)
+        return cls(name, data.getvalue())
 
     @property
     def sha256(self) -> str:
@@ -50,7 +53,7 @@ class Source:
     @cached_property
     def text(self) -> str:
         try:
-            text = self.data.decode("utf-8-sig")
+            text = self.data.decode(json.detect_encoding(self.data))
         except UnicodeDecodeError as error:
             line = self.data.count(b"\n", 0, error.start) + 1
             raise DlmError(
@@ -58,7 +61,7 @@ class Source:
             ) from error
         if "\0" in text:
             raise DlmError(f"{self.name} holds zero bytes, so it is not UTF-8 text", "Save the file as UTF-8")
-        return text.replace("\r\n", "\n").replace("\r", "\n")
+        return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
 
     def place(self, line: int) -> str:
         return f"{self.name}, line {line}"
@@ -78,8 +81,12 @@ class Source:
             with located(self.place(line)):
                 try:
                     value, start = decoder.raw_decode(text, begin)
-                except (ValueError, RecursionError) as error:
+                except RecursionError as error:
+                    raise too_deep() from error
+                except ValueError as error:
                     raise _not_json(error, line) from error
+                if nests_too_deeply(value):
+                    raise too_deep()
             count = begin
             if isinstance(value, list):
                 yield from ((f"{self.name}, entry {number}", item) for number, item in enumerate(value, 1))
@@ -95,11 +102,15 @@ def located(place: str) -> Iterator[None]:
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"])) or "the value"
-        problem = "is missing" if first["type"] == "missing" else first["msg"]
+        problem = {"missing": "is missing", "extra_forbidden": "is not a known key"}.get(first["type"], first["msg"])
         problem = problem.removeprefix("Value error, ").removeprefix("Input ")
         raise DlmError(f"{place}: `{field}` {problem[0].lower()}{problem[1:]}", "Correct it and run again") from error
     except DlmError as error:
         raise error.at(place) from error
+
+
+def too_deep() -> DlmError:
+    return DlmError(f"it is nested more than {MAX_NESTING} levels deep", "Simplify it")
 
 
 def fields_of(record: Any) -> dict[str, Any]:
@@ -119,6 +130,6 @@ def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _not_json(error: Exception, line: int) -> DlmError:
     if not isinstance(error, json.JSONDecodeError):
-        return DlmError("the JSON is nested too deeply, or holds an endless number", "Simplify it")
+        return DlmError("the JSON holds a number of thousands of digits", "Mend or remove that record")
     where = f"column {error.colno}" if error.lineno == line else f"line {error.lineno}"
     return DlmError(f"broken JSON ({error.msg.removesuffix(' at')} at {where})", "Mend or remove that record")

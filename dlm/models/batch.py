@@ -14,11 +14,13 @@ from typing import TypeVar
 import numpy as np
 
 from dlm.errors import DlmError
-from dlm.models.hardware import is_out_of_memory
 from dlm.models.protocol import Array, Model, Ops, Steering
 from dlm.values import Floats, Ints
 
 Result = TypeVar("Result")
+
+# What PyTorch, oneDNN and MLX say, each in a plain RuntimeError.
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "malloc", "Insufficient Memory")
 
 
 @dataclass(frozen=True)
@@ -142,14 +144,19 @@ def padded(sequences: Sequence[Sequence[int]], length: int) -> Ints:
     return tokens
 
 
+def even_slices(length: int, most: int) -> list[slice]:
+    count = -(-length // most)
+    return [slice(length * part // count, length * (part + 1) // count) for part in range(count)]
+
+
 def in_batches(rows: Ints, size: int, work: Callable[[Ints], Sequence[Result]]) -> Iterator[tuple[int, Result]]:
     """Each row with its result, from even batches of at most `size`, halved whenever memory runs out."""
     while len(rows):
-        batch = np.array_split(rows, -(-len(rows) // max(size, 1)))[0]
+        batch = rows[even_slices(len(rows), max(size, 1))[0]]
         try:
             results = work(batch)
         except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
+            if isinstance(error, RuntimeError) and not any(phrase in str(error) for phrase in OUT_OF_MEMORY):
                 raise
             if len(batch) == 1:
                 raise DlmError(

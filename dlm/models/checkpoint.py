@@ -69,7 +69,7 @@ class Checkpoint:
         return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
     def lacks(self, weights: bool) -> str | None:
-        if weights and not all(path.exists() for path in self.weight_files):
+        if weights and not all(path.suffix == ".safetensors" and path.exists() for path in self.weight_files):
             return "safetensors weights"
         if weights and not self.config:
             return "config.json"

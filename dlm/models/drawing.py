@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from dlm.models.batch import even_slices
 from dlm.models.protocol import Array, Model, Ops
 from dlm.values import Ints
 
@@ -30,12 +31,11 @@ def draw(model: Model, decoding: Decoding, hidden: Array, slots: Ints, noise_key
     """`slots[0]` holds each row's place in `hidden`, and `slots[1]` that of its clean twin, if it has one."""
     backend, ops = model.backend, model.backend.ops
     parts = []
-    # The head wants many rows at once; the reductions want few, which stay in the processor's cache.
-    for many in model.vocabulary_slices(len(noise_keys), backend.capacity.head_logits):
+    for many in even_slices(len(noise_keys), backend.capacity.head_rows // len(slots)):
         needed, places = np.unique(slots[:, many], return_inverse=True)
         logits, keys = backend.logits(ops.rows(hidden, needed)), noise_keys[many]
         gumbel = cache(lambda key, size=logits.shape[-1]: ops.gumbel(_seed_of(key), size)[None])
-        for few in model.vocabulary_slices(len(keys), backend.capacity.reduced_logits):
+        for few in even_slices(len(keys), model.reduced_rows):
             own, *clean = (ops.rows(logits, copy[few]) for copy in places)
             noise = ops.concatenate([gumbel(key) for key in keys[few]]) if decoding.temperature else None
             parts.append(_reduced(ops, decoding, own, clean[0] if clean else None, noise))

@@ -1,8 +1,9 @@
 """Probabilities of tokens and their gradients, for decoder-only and encoder-decoder models, on PyTorch."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,17 @@ class GradientModel:
         self._slices_logits = "logits_to_keep" in inspect.signature(self.module.forward).parameters
         parts = [self.module.get_encoder(), self.module.get_decoder()] if self.translates else [self.module]
         self._tables = [part.get_input_embeddings() for part in parts]
+        # A pair's two texts are asked about twice: for their words, and for their steps.
+        self._recent: Callable[..., Any] = lru_cache(maxsize=2)(self._distributions)
 
-    def steered(self, shifts: Mapping[int, Floats]) -> Any:
-        return steered(self.module, shifts)
+    @contextmanager
+    def steered(self, shifts: Mapping[int, Floats]) -> Iterator[None]:
+        plain, self._recent = self._recent, self._distributions
+        try:
+            with steered(self.module, shifts):
+                yield
+        finally:
+            self._recent = plain
 
     @torch.no_grad()
     def embeddings(self, source: Sequence[int], ids: Sequence[int]) -> tuple[Floats, Floats]:
@@ -44,13 +53,12 @@ class GradientModel:
     def logprobs(
         self, source: Sequence[int], ids: Sequence[int], asked: Sequence[tuple[int, int]], share: float = 1.0
     ) -> Floats:
-        inputs, (indices, tokens) = self._inputs(source, ids, share), np.array(asked).T
-        found = np.empty(len(asked))
-        needed = np.unique(indices)
-        for part in np.split(needed, range(POSITIONS_AT_ONCE, len(needed), POSITIONS_AT_ONCE)):
-            logprobs = self._logits(source, ids, inputs, part.tolist()).log_softmax(-1)
-            here = np.isin(indices, part)
-            found[here] = logprobs[np.searchsorted(part, indices[here]), tokens[here]].numpy(force=True)
+        (indices, tokens), found = np.array(asked).T, np.empty(len(asked))
+        for start in range(indices.min(), indices.max() + 1, POSITIONS_AT_ONCE):
+            part = range(start, min(start + POSITIONS_AT_ONCE, len(ids)))
+            if (here := np.isin(indices, part)).any():
+                logprobs = self._recent(tuple(source), tuple(ids), part, share)
+                found[here] = logprobs[indices[here] - start, tokens[here]].numpy(force=True)
         if not np.isfinite(found).all():
             raise DlmError("the model gave non-finite probabilities", "Try --dtype float32, and check the weights")
         return found
@@ -77,6 +85,9 @@ class GradientModel:
             each_alone = torch.eye(len(group), device=scores.device)
             parts += torch.autograd.grad(scores, inputs, each_alone, is_grads_batched=True)
         return torch.cat(parts).float().numpy(force=True)
+
+    def _distributions(self, source: Sequence[int], ids: Sequence[int], indices: range, share: float) -> Any:
+        return self._logits(source, ids, self._inputs(source, ids, share), list(indices)).log_softmax(-1)
 
     @property
     def _baseline(self) -> torch.Tensor:

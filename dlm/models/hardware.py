@@ -6,12 +6,6 @@ from dlm.models.checkpoint import Checkpoint
 from dlm.models.protocol import Capacity
 
 CPU_BATCH_BYTES = 704 * 2**20
-# What PyTorch, oneDNN and MLX say, each in a plain RuntimeError.
-OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "malloc", "Insufficient Memory")
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in OUT_OF_MEMORY)
 
 
 @dataclass(frozen=True)
@@ -42,7 +36,5 @@ class Hardware:
         if self.device == "cpu":
             # A CPU is at full speed with a hundred rows or so; more would only cost memory.
             batch_bytes = min(spare // 3, max(weight_bytes, CPU_BATCH_BYTES))
-            return Capacity(
-                batch_bytes, pass_tokens=1024, head_logits=3 * 2**20, reduced_logits=2**19, steps_ahead=ahead
-            )
-        return Capacity(spare // 3, pass_tokens=8192, head_logits=2**25, reduced_logits=2**25, steps_ahead=ahead)
+            return Capacity(batch_bytes, pass_tokens=1024, head_rows=128, reduced_logits=2**19, steps_ahead=ahead)
+        return Capacity(spare // 3, pass_tokens=8192, head_rows=256, reduced_logits=2**26, steps_ahead=ahead)

@@ -1,10 +1,10 @@
 """The small models that score text: sentence encoders and classifiers. They run on PyTorch everywhere."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from dlm.errors import DlmError
 from dlm.models.checkpoint import Checkpoint
 from dlm.models.loading import loading
 from dlm.values import Floats
@@ -14,16 +14,16 @@ def is_classifier(checkpoint: Checkpoint) -> bool:
     return any(name.endswith("ForSequenceClassification") for name in checkpoint.config.get("architectures") or [])
 
 
-def load_sentence_transformer(checkpoint: Checkpoint, device: str | None = None) -> Any:
-    from sentence_transformers import SentenceTransformer
-
-    with loading(checkpoint.id):
-        return SentenceTransformer(str(checkpoint.folder), device=device, model_kwargs={"use_safetensors": True})
-
-
 class SentenceEncoder:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self._model = load_sentence_transformer(checkpoint)
+        from sentence_transformers import SentenceTransformer
+
+        # `use_safetensors` covers the transformer alone, and the layers after it would be unpickled.
+        for pickled in checkpoint.folder.glob("*/pytorch_model.bin"):
+            if not pickled.with_name("model.safetensors").exists():
+                raise DlmError(f"{pickled} is a pickle", "Save the encoder again, with safetensors weights")
+        with loading(checkpoint.id):
+            self._model = SentenceTransformer(str(checkpoint.folder), model_kwargs={"use_safetensors": True})
 
     def __call__(self, texts: Sequence[str]) -> Floats:
         return np.asarray(self._model.encode(list(texts), normalize_embeddings=True, show_progress_bar=False))
@@ -35,7 +35,10 @@ class Classifier:
 
         with loading(checkpoint.id):
             self._pipeline = pipeline(
-                "text-classification", str(checkpoint.folder), model_kwargs={"use_safetensors": True}
+                "text-classification",
+                str(checkpoint.folder),
+                trust_remote_code=False,
+                model_kwargs={"use_safetensors": True},
             )
         self.labels: list[str] = [label for _, label in sorted(self._pipeline.model.config.id2label.items())]
 

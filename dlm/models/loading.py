@@ -1,7 +1,6 @@
 """From a model's name to a proved `Model`."""
 
 import importlib.util
-import os
 import platform
 import sys
 from collections.abc import Iterator
@@ -9,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from dlm.errors import DlmError, summarise
+from dlm.errors import DlmError, missing_extra, summarise
+from dlm.models.allocator import ask_for_huge_pages
 from dlm.models.checkpoint import Checkpoint, find_checkpoint, item_size
 from dlm.models.proof import proved
 from dlm.models.protocol import Identity, Model, Shape
@@ -101,12 +101,12 @@ def loading(name: str) -> Iterator[None]:
 def chosen_backend(runtime: Runtime) -> tuple[str, Any]:
     apple_silicon = sys.platform == "darwin" and platform.machine() == "arm64"
     if (runtime.backend or ("mlx" if apple_silicon and runtime.device in (None, "gpu") else "torch")) == "torch":
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages spare the cache most of its page faults.
+        ask_for_huge_pages()
         from dlm.models.torch_backend import TorchBackend
 
         return "torch", TorchBackend
     if not importlib.util.find_spec("mlx_lm"):
-        raise DlmError("the MLX back end is not installed", "Run `pip install '.[mlx]'` in dlm's checkout")
+        raise missing_extra("the MLX back end", "mlx")
     from dlm.models.mlx_backend import MlxBackend
 
     return "mlx", MlxBackend

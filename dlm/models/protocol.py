@@ -1,6 +1,5 @@
 """What the engines ask of a model. Layer N is always the output of zero-based block N."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -60,8 +59,10 @@ class Capacity:
 
     batch_bytes: int
     pass_tokens: int
-    head_logits: int
+    head_rows: int
+    """Enough to repay reading the output layer's weights. No more rows of logits than this ever exist."""
     reduced_logits: int
+    """How many logits are reduced together: on a CPU, few enough to stay in its cache."""
     steps_ahead: int
     """Decoding steps between two looks at their results. At 1, equal tokens are seen at once and share their work."""
 
@@ -116,10 +117,9 @@ class Model:
     forks: bool = True
     """Whether rows may share the blocks below a steered layer and part there."""
 
-    def vocabulary_slices(self, rows: int, logits: int) -> list[slice]:
-        """Even runs of rows, each of which needs about that many logits at most."""
-        count = min(rows, math.ceil(rows * self.shape.vocabulary / logits))
-        return [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
+    @property
+    def reduced_rows(self) -> int:
+        return max(self.backend.capacity.reduced_logits // self.shape.vocabulary, 1)
 
     def require_layer(self, layer: int) -> None:
         if not 0 <= layer < self.shape.layers:
@@ -136,10 +136,14 @@ class Model:
         """Prompts, each under a name for messages, with room for a reply."""
         if not prompts:
             raise DlmError("there are no prompts", "Give at least one")
-        encoded = tuple(tuple(self.tokenizer.encode_prompt(prompt)) for prompt in prompts.values())
-        for place, ids in zip(prompts, encoded, strict=True):
-            self.require_room(len(ids) + max_tokens, f"{place}: the prompt with its {max_tokens}-token reply")
-        return encoded
+        encoded = []
+        for place, prompt in prompts.items():
+            try:
+                encoded.append(ids := tuple(self.tokenizer.encode_prompt(prompt)))
+                self.require_room(len(ids) + max_tokens, f"the prompt with its {max_tokens}-token reply")
+            except DlmError as error:
+                raise error.at(place) from error
+        return tuple(encoded)
 
     def non_finite(self) -> DlmError:
         in_full = self.identity.dtype == "float32"

@@ -15,6 +15,8 @@ Prompt = str | Sequence[Mapping[str, Any]]
 
 # A chat model needs a turn to answer, even where a pair has no prompt.
 NEUTRAL_REQUEST = "Say something."
+# Tokenizing takes hundreds of bytes a character, so a text far past any context is refused unread.
+MAX_CHARACTERS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Tokenizer:
             ) from error
 
     def encode_text(self, text: str, *, start_token: bool = True) -> list[int]:
+        if len(text) > MAX_CHARACTERS:
+            raise DlmError(f"a text has more than {MAX_CHARACTERS:,} characters", "Shorten it")
         return list(self.inner.encode(text, add_special_tokens=start_token, verbose=False))
 
     def encode_prompt(self, prompt: Prompt) -> list[int]:

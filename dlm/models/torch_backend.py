@@ -1,7 +1,6 @@
 """The PyTorch back end, on transformers' own model classes."""
 
 import inspect
-import os
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from transformers import AutoModelForCausalLM
 from transformers.pytorch_utils import Conv1D
 
 from dlm.errors import DlmError, summarise
+from dlm.models.allocator import keep_freed_memory, return_freed_memory
 from dlm.models.blocks import HookedBackend
 from dlm.models.checkpoint import Checkpoint
 from dlm.models.hardware import Hardware
@@ -68,6 +68,7 @@ class TorchBackend(HookedBackend):
         return Hardware(name, psutil.virtual_memory().total, frozenset(fast), queues_work=False)
 
     def new_cache(self, rows: int, length: int) -> TorchCache:
+        return_freed_memory()
         return TorchCache(self.module.config, rows, length)
 
     def call_model(self, tokens: torch.Tensor, cache: TorchCache | None) -> torch.Tensor:
@@ -90,8 +91,7 @@ def load_module(
     auto_class: Any, checkpoint: Checkpoint, device: str, dtype: str, trust_remote_code: bool, **options: Any
 ) -> Any:
     if device == "cpu":
-        # Weights loaded on other threads sit in heaps that packing cannot reuse, which doubles their memory.
-        os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
+        keep_freed_memory()
     module, report = auto_class.from_pretrained(
         checkpoint.folder,
         dtype=getattr(torch, dtype),
@@ -101,8 +101,8 @@ def load_module(
         output_loading_info=True,
         **options,
     )
-    # transformers fills a missing tensor with random numbers, and only warns.
-    if missing := sorted(report["missing_keys"]):
+    # transformers fills a missing tensor with random numbers, and only warns. No state passes through a pooler.
+    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
         raise DlmError(
             f"{checkpoint.id} lacks {len(missing)} of the tensors of a {type(module).__name__}, such as {missing[0]}",
             "Use a complete checkpoint of that kind",

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 TYPICAL_ROWS = 128
@@ -56,6 +57,8 @@ def _pack(model: Any, dtype: torch.dtype) -> None:
             if type(layer) in (torch.nn.Linear, Conv1D):
                 weight = layer.weight.T if type(layer) is Conv1D else layer.weight
                 setattr(parent, name, PackedLinear(weight, layer.bias, dtype))
+            elif type(layer) is NewGELUActivation:  # GPT-2 spells the same function out in eight steps.
+                setattr(parent, name, torch.nn.GELU("tanh"))
             elif type(layer) is torch.nn.Embedding and layer.weight.dtype == torch.float32:
                 _narrow_if_exact(layer)
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from transformers import AutoModel, AutoTokenizer
 
 from dlm.errors import DlmError
 from dlm.models.checkpoint import find_checkpoint
-from dlm.models.judges import load_sentence_transformer
-from dlm.models.torch_backend import TorchBackend, find_blocks
-from dlm.models.torch_packing import packed_if_possible
+from dlm.models.loading import loading
+from dlm.models.torch_backend import TorchBackend, find_blocks, load_module
 from dlm.values import Floats, Ints
 
 WINDOW_OVERLAP = 64
-BATCH_PIECES = 768
+BATCH_PIECES = 1280
 MAX_PIECES = 8000
 
 
@@ -28,15 +28,16 @@ class WordEncoder:
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
         checkpoint, hardware = find_checkpoint(self.name), TorchBackend.hardware(self._device)
-        whole = load_sentence_transformer(checkpoint, hardware.device)
-        module = getattr(whole[0], "auto_model", None)
-        if module is None or not whole.tokenizer.is_fast:
-            raise DlmError(f"{self.name} is not a transformer with a fast tokenizer", "Choose another --encoder")
+        with loading(self.name):
+            tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+            module = load_module(AutoModel, checkpoint, hardware.device, "float32", trust_remote_code=False)
+        if module.config.is_encoder_decoder or not tokenizer.is_fast:
+            raise DlmError(f"{self.name} is not an encoder with a fast tokenizer", "Choose another --encoder")
         blocks = find_blocks(module)
         del blocks[max(len(blocks) // 2, 1) :]  # Later ones serve the sentence, not its words.
         if "bfloat16" in hardware.fast_dtypes:
             module.to(torch.bfloat16)
-        return packed_if_possible(lambda: module.eval().requires_grad_(False), widen=True), whole.tokenizer
+        return module, tokenizer
 
     def __call__(self, texts: Sequence[Sequence[str]]) -> list[tuple[Floats, Ints]]:
         """For each list of words, `[pieces, width]` vectors and the word that each piece belongs to."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from dlm.errors import DlmError, summarise
+from dlm.errors import DlmError, missing_extra, summarise
 from dlm.runs.study import Outcome, Task, run_here
 from dlm.values import Progress
 
@@ -17,7 +17,7 @@ def run_on_dask(address: str, tasks: Sequence[Task], progress: Progress) -> Iter
     try:
         import distributed
     except ImportError:
-        raise DlmError("--scheduler needs Dask", "Run `pip install '.[cluster]'` in dlm's checkout") from None
+        raise missing_extra("--scheduler", "cluster") from None
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:

@@ -1,5 +1,6 @@
 """A study's plan: checkpoints, and the variants to sweep on each."""
 
+import re
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -8,13 +9,15 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from dlm.errors import DlmError, summarise
-from dlm.formats.text import Source, located
+from dlm.formats.text import Source, fields_of, located, too_deep
 from dlm.models.loading import Runtime
 from dlm.runs.sweep import Variant
 from dlm.runs.tags import name_of
 from dlm.runs.workbench import DEFAULT_JUDGE
 from dlm.steering.sweep import Decodable
-from dlm.values import Value
+from dlm.values import MAX_NESTING, Value
+
+MAX_MANIFEST_BYTES = 256 * 2**10
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -83,15 +86,24 @@ class Manifest(_Table):
 
 
 def parse_manifest(source: Source) -> Manifest:
+    if len(source.data) > MAX_MANIFEST_BYTES:
+        raise DlmError(f"{source.name} is larger than {MAX_MANIFEST_BYTES >> 10} KiB", "Split the study in two")
+    # tomllib takes time and memory in the square of a dotted key's length.
+    if re.search(rf"^(?:[^.=\n]*\.){{{MAX_NESTING}}}", source.text, re.MULTILINE):
+        raise too_deep().at(source.name)
     try:
         tables = tomllib.loads(source.text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except RecursionError as error:
+        raise too_deep().at(source.name) from error
+    except ValueError as error:
         raise DlmError(f"{source.name} is not TOML ({summarise(error)})", "Correct it and run again") from error
+    with located(source.name):
+        tables = {name: fields_of(v) if isinstance(v, dict) else v for name, v in fields_of(tables).items()}
     listed = tables.get("models")
     entries: dict[str, Entry] = {}
     for number, table in enumerate(listed if isinstance(listed, list) else [], 1):
         with located(f"{source.name}, model {number}"):
-            entry = Entry.model_validate(table)
+            entry = Entry.model_validate(fields_of(table) if isinstance(table, dict) else table)
             if entry.label.casefold() in entries:
                 raise DlmError(f"an earlier model is also called {entry.label}", "Give one of them a `name`")
         folder = Path(source.name).parent / Path(entry.id).expanduser()

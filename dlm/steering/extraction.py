@@ -7,7 +7,6 @@ import numpy as np
 from dlm.errors import DlmError
 from dlm.models.protocol import Model
 from dlm.models.reading import read_states
-from dlm.models.tokenizer import Passage
 from dlm.steering.direction import Direction, Method, UnstableSignError, find_direction
 from dlm.steering.pairs import Pair
 from dlm.steering.pooling import DEFAULT_POOLING, Pooled, Pooling, pooled_sides
@@ -58,23 +57,21 @@ def extract(
 
 def _sides(model: Model, pair: Pair, number: int, pooling: Pooling) -> Sequence[Pooled]:
     try:
-        sides = pooled_sides(model.tokenizer, pair, pooling)
-        model.require_room(max(len(side.passage.ids) for side in sides), "the pair")
+        return pooled_sides(model.tokenizer, pair, pooling, lambda tokens: model.require_room(tokens, "the pair"))
     except DlmError as error:
         raise error.at(pair.source or f"pair {number}") from error
-    return sides
 
 
 def _pooled_differences(model: Model, sides: Sequence[Pooled], scales: dict[int, Scale], progress: Progress) -> Floats:
     """`[layers, pairs, width]`, from sides that alternate chosen and rejected."""
     differences = np.zeros((len(scales), len(sides) // 2, model.shape.width), np.float32)
-    # Nothing after the last pooled token can change it.
-    needed = [Passage(s.passage.ids[: s.passage.start + s.positions[-1] + 1], s.passage.start) for s in sides]
+    needed = [side.pooled_part for side in sides]
     for done, (index, states) in enumerate(read_states(model, needed, list(scales)), 1):
         pair, is_rejected = divmod(index, 2)
         # Equal texts in different batches differ by rounding, which must not pass for a direction.
         if sides[2 * pair] != sides[2 * pair + 1]:
-            pooled = _pooled(states[:, sides[index].positions], list(scales.values()))
+            positions = np.array(sides[index].positions)
+            pooled = _pooled(states[:, positions - positions[0]], list(scales.values()))
             differences[:, pair] += -pooled if is_rejected else pooled
         progress("Reading pairs", done, len(sides))
     return differences

@@ -54,9 +54,9 @@ def climb(trials: Trials) -> Search[None]:
 def refine(trials: Trials) -> Search[None]:
     """Close in on each crossing until the strengths on its two sides are within the resolution."""
     draws = _draws_needed(trials)
-    yield from trials.run({0.0: draws})
     for _ in range(MAX_ROUNDS):
-        wanted = dict.fromkeys(_closer_to(boundary(trials, 3), trials.kappas), 1)
+        wanted = {0.0: draws} if len(trials.by_kappa[0].draws) < draws else {}
+        wanted |= dict.fromkeys(_closer_to(boundary(trials, 3), trials.kappas), 1)
         for crossing in (boundary(trials, 2), first_limit(trials)[1]):
             wanted |= dict.fromkeys(_closer_to(crossing, trials.kappas), draws)
         if not wanted:

@@ -1,5 +1,6 @@
 """Which of a reply's tokens stand for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Literal
@@ -11,6 +12,8 @@ from dlm.steering.pairs import Pair
 Pooling = Literal["mean", "last", "diff"]
 
 DEFAULT_POOLING: Pooling = "diff"
+# Past this many tokens the commonest ones start no match, or comparing would take time in the square of the length.
+LONG_REPLY = 4096
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,19 @@ class Pooled:
     positions: list[int]
     """Counted from the start of the reply."""
 
+    @property
+    def pooled_part(self) -> Passage:
+        """From the first pooled token to the last. Nothing after that can change it."""
+        start = self.passage.start
+        return Passage(self.passage.ids[: start + self.positions[-1] + 1], start + self.positions[0])
 
-def pooled_sides(tokenizer: Tokenizer, pair: Pair, pooling: Pooling) -> tuple[Pooled, Pooled]:
+
+def pooled_sides(
+    tokenizer: Tokenizer, pair: Pair, pooling: Pooling, require_room: Callable[[int], None] = lambda tokens: None
+) -> tuple[Pooled, Pooled]:
     sides = (pair.prompt, pair.chosen), (pair.rejected_prompt or pair.prompt, pair.rejected)
     first, second = (tokenizer.encode_example(prompt, reply) for prompt, reply in sides)
+    require_room(max(len(first.ids), len(second.ids)))
     replies = [list(passage.ids[passage.start :]) for passage in (first, second)]
     if not all(replies):
         raise DlmError("a reply has no token that the model knows", "Remove the pair")
@@ -37,7 +49,7 @@ def pooled_sides(tokenizer: Tokenizer, pair: Pair, pooling: Pooling) -> tuple[Po
 def _differing(first: list[int], second: list[int]) -> list[list[int]]:
     """Where one side only inserts tokens, the other is read at the token that stands in their place."""
     sides: list[set[int]] = [set(), set()]
-    for tag, *bounds in SequenceMatcher(None, first, second, autojunk=False).get_opcodes():
+    for tag, *bounds in SequenceMatcher(None, first, second, autojunk=len(second) > LONG_REPLY).get_opcodes():
         for side, reply, (start, end) in zip(sides, (first, second), (bounds[:2], bounds[2:]), strict=True):
             if tag != "equal":
                 side.update(range(start, end) or [min(start, len(reply) - 1)])

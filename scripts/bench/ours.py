@@ -1,6 +1,5 @@
 """dlm's side of each benchmark through the Python API, with the model already loaded."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -28,9 +27,9 @@ def trials_of(model, prompts):
     return Trials(encoded, {model.shape.layers // 2: workload.sweep_unit(model.shape.width)}, decoding)
 
 
-def swept(model, prompts, kappas):
+def swept(model, prompts, kappas, draws=1):
     trials = trials_of(model, prompts)
-    run_alone(model, trials.run(dict.fromkeys(kappas, 1)))
+    run_alone(model, trials.run(dict.fromkeys(kappas, draws)))
     return int(trials.column("tokens_by_prompt").sum())
 
 
@@ -61,29 +60,30 @@ def sweep_products(job):
     return work
 
 
-def searched(model, job):
-    trials = trials_of(model, job.prompts(16))
-    run_alone(model, climb(trials))
-    run_alone(model, refine(trials))
-    return trials
-
-
 def fine(job):
     model = dlm.load_model(job.model, runtime(job))
 
     def work():
-        trials = searched(model, job)
-        np.save(job.file("crossings.npy"), [min(boundary(trials, tau), trials.kappas[-1]) for tau in (2, 3)])
+        trials = trials_of(model, job.prompts(16))
+        run_alone(model, climb(trials))
+        run_alone(model, refine(trials))
+        step, last = (RESOLUTION - 1) * min(boundary(trials, 2), trials.kappas[-1]), trials.kappas[-1]
+        np.savez(job.file("grid.npz"), kappas=np.arange(0, last + step / 2, step), draws=len(trials.by_kappa[0].draws))
         return int(trials.column("tokens_by_prompt").sum())
 
     return work
 
 
 def fine_even_grid(job):
-    """A step of 5% of the boundary, one reply a prompt, and the foresight to stop just past the second crossing."""
-    model, (first, second) = dlm.load_model(job.model, runtime(job)), np.load(job.file("crossings.npy"))
-    step = (RESOLUTION - 1) * first
-    return lambda: swept(model, job.prompts(16), step * np.arange(math.ceil(second / step) + 1))
+    """The same range in steps of 5% of the boundary, with one reply to each prompt."""
+    model, grid = dlm.load_model(job.model, runtime(job)), np.load(job.file("grid.npz"))
+    return lambda: swept(model, job.prompts(16), grid["kappas"])
+
+
+def fine_equally_sure_grid(job):
+    """That grid, with as many replies as `--fine` drew at the boundary."""
+    model, grid = dlm.load_model(job.model, runtime(job)), np.load(job.file("grid.npz"))
+    return lambda: swept(model, job.prompts(16), grid["kappas"], int(grid["draws"]))
 
 
 def extract_shared(job):

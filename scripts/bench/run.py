@@ -20,7 +20,7 @@ PEER_PYTHON = ROOT / ".peers" / "bin" / "python"
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2"]
 PEERS = {
     "sweep": ["steering_vectors", "generate", "products", "mlx_lm"],
-    "fine": ["even_grid"],
+    "fine": ["even_grid", "equally_sure_grid"],
     "extract_shared": ["repeng", "cvector_generator"],
     "extract_unshared": ["steering_vectors"],
     "sample": ["generate", "mlx_lm"],
@@ -29,7 +29,7 @@ PEERS = {
     "attribute": ["inseq"],
     "startup": [],
 }
-SCRIPTS = {"products": "ours.py", "even_grid": "ours.py", "mlx_lm": "theirs_mlx.py"}
+SCRIPTS = dict.fromkeys(["products", *PEERS["fine"]], "ours.py") | {"mlx_lm": "theirs_mlx.py"}
 ONLY_ON = {"products": "torch", "mlx_lm": "mlx"}
 QUIET = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TQDM_DISABLE": "1"}
 
