@@ -11,25 +11,12 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
-MAX_NESTING = 100
-
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the work done and the work in all."""
 
 
 def silent(stage: str, done: int, total: int) -> None:
     """The progress callback that reports nothing."""
-
-
-def nests_too_deeply(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_NESTING):
-        contents = (
-            each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)
-        )
-        if not (level := [item for items in contents for item in items if isinstance(item, dict | list)]):
-            return False
-    return True
 
 
 class Value(BaseModel):

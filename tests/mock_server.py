@@ -25,7 +25,7 @@ class MockServer:
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
                 mock.requests.append(body)
                 mock.keys.append(self.headers["Authorization"])
                 answer = mock.respond(self.path, body)
@@ -38,6 +38,8 @@ class MockServer:
                 self.end_headers()
                 chunks = answer.body() if callable(answer.body) else [json.dumps(answer.body).encode()]
                 self.wfile.writelines(chunks)
+
+            do_GET = do_POST  # noqa: N815
 
             def log_message(self, *args):
                 pass

@@ -133,7 +133,7 @@ def test_other_uses_of_those_words_pass(jsonl):
         (b'{"chosen": "a", "rejected": "b"}\n{"chosen": "caf\xe9"}', "line 2 is not UTF-8"),
         (b'{"chosen": "a", "rejected": "a"}', "the same in every pair"),
         (b'{"chosen": "a", "rejected": "%s"}' % (b"b" * 600), "line 1: the pair needs"),
-        (b"[" * 100_000, "nested too deeply"),
+        (b"[" * 100_000, "nested more than 100"),
         (b"\n", "no pairs"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

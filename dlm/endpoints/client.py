@@ -13,7 +13,7 @@ import tenacity
 from dlm.endpoints.address import Address
 from dlm.endpoints.replies import error_in
 from dlm.errors import DlmError, summarise
-from dlm.values import MAX_NESTING, nests_too_deeply
+from dlm.outside_json import parsing, usable
 
 ATTEMPTS = 4
 FIRST_WAIT, LONGEST_WAIT = 0.5, 60
@@ -102,19 +102,13 @@ class Client:
 
 
 def _json(text: str) -> Any:
-    """Leniently: NaN and infinities become null, and half a surrogate pair a question mark."""
-    too_deep = DlmError(f"the reply is nested more than {MAX_NESTING} levels deep", "Check the server")
+    """None for what is not JSON. NaN and infinities become null."""
     try:
-        value = json.loads(text, parse_constant=lambda name: None)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError:
-        return None
-    if nests_too_deeply(value):
-        raise too_deep
-    if "\\ud" in text.lower():
-        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-    return value
+        with suppress(ValueError), parsing():
+            return usable(json.loads(text, parse_constant=lambda name: None), text)
+    except DlmError as error:
+        raise DlmError(f"the reply cannot be used: {error.cause}", "Check the server") from error
+    return None
 
 
 def _wait(state: tenacity.RetryCallState) -> float:

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import orjson
 
 from dlm.errors import DlmError
-from dlm.formats.text import Source, located, too_deep
+from dlm.formats.text import Source, located
 from dlm.models.protocol import Identity
+from dlm.outside_json import too_deep
 from dlm.values import Value
 
 FORMAT_VERSION = 1

@@ -126,8 +126,10 @@ def _with_implicit_prompt(pair: Pair) -> Pair:
 def _with_system(pair: Pair, system: Any) -> Pair:
     def led(prompt: str | Messages) -> Messages:
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return messages if messages[0]["role"] == "system" else [{"role": "system", "content": str(system)}, *messages]
+        return (
+            messages if messages[0].get("role") == "system" else [{"role": "system", "content": str(system)}, *messages]
+        )
 
     return pair.model_copy(
-        update={"prompt": led(pair.prompt), "rejected_prompt": pair.rejected_prompt and led(pair.rejected_prompt)}
+        update={"prompt": led(pair.prompt or ""), "rejected_prompt": pair.rejected_prompt and led(pair.rejected_prompt)}
     )

@@ -55,6 +55,8 @@ def _part(entry: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _checked(request: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(request.get("chat_template_kwargs"), dict | None):
+        raise DlmError("the request's `chat_template_kwargs` is not an object", "Leave that request out")
     if request.get("messages"):
         try:
             messages = [

@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from dlm.errors import DlmError
-from dlm.values import MAX_NESTING, nests_too_deeply
+from dlm.outside_json import parsing, usable
 
 MAX_INPUT_BYTES = 512 * 2**20
 
@@ -78,15 +78,12 @@ class Source:
         decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
         while (begin := json.decoder.WHITESPACE.match(text, start).end()) < len(text):  # type: ignore[attr-defined]
             line += text.count("\n", count, begin)
-            with located(self.place(line)):
+            with located(self.place(line)), parsing():
                 try:
                     value, start = decoder.raw_decode(text, begin)
-                except RecursionError as error:
-                    raise too_deep() from error
                 except ValueError as error:
                     raise _not_json(error, line) from error
-                if nests_too_deeply(value):
-                    raise too_deep()
+                value = usable(value, text[begin:start])
             count = begin
             if isinstance(value, list):
                 yield from ((f"{self.name}, entry {number}", item) for number, item in enumerate(value, 1))
@@ -107,10 +104,6 @@ def located(place: str) -> Iterator[None]:
         raise DlmError(f"{place}: `{field}` {problem[0].lower()}{problem[1:]}", "Correct it and run again") from error
     except DlmError as error:
         raise error.at(place) from error
-
-
-def too_deep() -> DlmError:
-    return DlmError(f"it is nested more than {MAX_NESTING} levels deep", "Simplify it")
 
 
 def fields_of(record: Any) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Linear layers with their weights laid out once for oneDNN, where a plain layer does it at every call."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 TYPICAL_ROWS = 128
+SHARE_AN_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
 
 class PackedLinear(torch.nn.Module):
@@ -22,6 +24,28 @@ class PackedLinear(torch.nn.Module):
         if inputs.dtype == self.packed.dtype:
             return multiply(inputs, self.packed, self.offset, "none", [], "")
         return multiply(inputs.float(), self.packed, self.offset, "none", [], "").to(inputs.dtype)
+
+
+class Joined(torch.nn.Module):
+    """Layers that read the same input, as one product. The first to be called computes the others' outputs too."""
+
+    def __init__(self, layers: Sequence[Any], dtype: torch.dtype) -> None:
+        super().__init__()
+        bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
+        self.linear = PackedLinear(torch.cat([layer.weight for layer in layers]), bias, dtype)
+        self._sizes = [layer.out_features for layer in layers]
+        self._waiting: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def part(self, index: int, inputs: torch.Tensor) -> torch.Tensor:
+        if index not in self._waiting or self._waiting[index][0] is not inputs:
+            self._waiting.update((n, (inputs, y)) for n, y in enumerate(self.linear(inputs).split(self._sizes, -1)))
+        return self._waiting.pop(index)[1]
+
+
+class Part(torch.nn.Module):
+    def __init__(self, whole: Joined, index: int) -> None:
+        super().__init__()
+        self.whole, self.forward = whole, partial(whole.part, index)
 
 
 def packed_if_possible(load: Callable[[], Any], widen: bool) -> Any:
@@ -52,6 +76,8 @@ def packed_if_possible(load: Callable[[], Any], widen: bool) -> Any:
 
 def _pack(model: Any, dtype: torch.dtype) -> None:
     for parent in [module for module in model.modules() if next(module.children(), None) is not None]:
+        for names in SHARE_AN_INPUT:
+            _join(parent, names, dtype)
         for name in [name for name, _ in parent.named_children()]:
             layer = getattr(parent, name)
             if type(layer) in (torch.nn.Linear, Conv1D):
@@ -61,6 +87,16 @@ def _pack(model: Any, dtype: torch.dtype) -> None:
                 setattr(parent, name, torch.nn.GELU("tanh"))
             elif type(layer) is torch.nn.Embedding and layer.weight.dtype == torch.float32:
                 _narrow_if_exact(layer)
+
+
+def _join(parent: torch.nn.Module, names: Sequence[str], dtype: torch.dtype) -> None:
+    layers: list[Any] = [getattr(parent, name, None) for name in names]
+    if all(type(layer) is torch.nn.Linear for layer in layers) and (
+        len({(layer.in_features, layer.bias is None) for layer in layers}) == 1
+    ):
+        whole = Joined(layers, dtype)
+        for index, name in enumerate(names):
+            setattr(parent, name, Part(whole, index))
 
 
 def _narrow_if_exact(table: torch.nn.Embedding) -> None:

@@ -4,18 +4,19 @@ import re
 import tomllib
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from dlm.errors import DlmError, summarise
-from dlm.formats.text import Source, fields_of, located, too_deep
+from dlm.formats.text import Source, fields_of, located
 from dlm.models.loading import Runtime
+from dlm.outside_json import MAX_NESTING, parsing, too_deep
 from dlm.runs.sweep import Variant
 from dlm.runs.tags import name_of
 from dlm.runs.workbench import DEFAULT_JUDGE
 from dlm.steering.sweep import Decodable
-from dlm.values import MAX_NESTING, Value
+from dlm.values import Value
 
 MAX_MANIFEST_BYTES = 256 * 2**10
 
@@ -86,19 +87,7 @@ class Manifest(_Table):
 
 
 def parse_manifest(source: Source) -> Manifest:
-    if len(source.data) > MAX_MANIFEST_BYTES:
-        raise DlmError(f"{source.name} is larger than {MAX_MANIFEST_BYTES >> 10} KiB", "Split the study in two")
-    # tomllib takes time and memory in the square of a dotted key's length.
-    if re.search(rf"^(?:[^.=\n]*\.){{{MAX_NESTING}}}", source.text, re.MULTILINE):
-        raise too_deep().at(source.name)
-    try:
-        tables = tomllib.loads(source.text)
-    except RecursionError as error:
-        raise too_deep().at(source.name) from error
-    except ValueError as error:
-        raise DlmError(f"{source.name} is not TOML ({summarise(error)})", "Correct it and run again") from error
-    with located(source.name):
-        tables = {name: fields_of(v) if isinstance(v, dict) else v for name, v in fields_of(tables).items()}
+    tables = _tables(source)
     listed = tables.get("models")
     entries: dict[str, Entry] = {}
     for number, table in enumerate(listed if isinstance(listed, list) else [], 1):
@@ -112,3 +101,18 @@ def parse_manifest(source: Source) -> Manifest:
         )
     with located(source.name):
         return Manifest.model_validate(tables | ({"models": list(entries.values())} if entries else {}))
+
+
+def _tables(source: Source) -> dict[str, Any]:
+    if len(source.data) > MAX_MANIFEST_BYTES:
+        raise DlmError(f"{source.name} is larger than {MAX_MANIFEST_BYTES >> 10} KiB", "Split the study in two")
+    text = source.text
+    try:
+        with located(source.name), parsing():
+            # tomllib takes time and memory in the square of a dotted key's length.
+            if re.search(rf"(?:\.[^.=\n]+){{{MAX_NESTING}}}", text):
+                raise too_deep()
+            tables = fields_of(tomllib.loads(text))
+            return {name: fields_of(table) if isinstance(table, dict) else table for name, table in tables.items()}
+    except ValueError as error:
+        raise DlmError(f"{source.name} is not TOML ({summarise(error)})", "Correct it and run again") from error
