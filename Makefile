@@ -3,7 +3,7 @@ BIN := .venv/bin
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PIP := pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint smoke bench figure
+.PHONY: demo test test-docs test-install lint docs smoke bench figure
 
 demo: .venv/installed
 	$(BIN)/dlm extract --trait tone -m $(MODEL) -o data/tone.vector.json
@@ -11,6 +11,17 @@ demo: .venv/installed
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+# Every command that the README and docs/ show, on real models and a real llama-server.
+test-docs: .venv/installed
+	$(BIN)/pytest -q tests/slow/test_docs.py
+
+# The last commit, from a wheel and from a git URL, in clean environments.
+test-install: .venv/installed
+	$(BIN)/pytest -q tests/slow/test_install.py
+
+docs: .venv/installed
+	$(BIN)/python scripts/generate_docs.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

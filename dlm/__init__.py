@@ -8,7 +8,7 @@ _MODULES = {
     "errors": ["DlmError"],
     "formats.control_vectors": ["llama_cpp_buffer"],
     "formats.samples": ["parse_traffic"],
-    "formats.text": ["Source"],
+    "formats.source": ["Source"],
     "models.loading": ["Runtime", "load_model"],
     "report.collection": ["collect"],
     "report.render": ["render_image", "render_page"],

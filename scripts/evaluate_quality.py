@@ -15,7 +15,7 @@ import numpy as np
 
 import dlm
 from dlm.formats.corpora import probes
-from dlm.runs.workbench import DEFAULT_JUDGE, make_judge
+from dlm.runs.judges import DEFAULT_JUDGE, make_judge
 from dlm.steering.direction import unit_shifts
 from dlm.steering.effect import swings
 from dlm.steering.limits import WAVES, first_limit

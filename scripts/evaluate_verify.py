@@ -20,8 +20,9 @@ from dlm.verification.emitted import suspect_test
 from dlm.verification.evidence import gather
 from dlm.verification.findings import Context
 from dlm.verification.noise import WEIGHT_BITS, measured_noise, remote_noise
-from dlm.verification.replay import LocalVocabulary, replay
+from dlm.verification.replay import replay
 from dlm.verification.verdict import logic_metrics, run_tests
+from dlm.verification.vocabulary import LocalVocabulary
 from dlm.verification.weighing import band_of
 
 RESAMPLED_TRIALS, REMOTE_REPLIES, LOGIC_POSITIONS = 300, 60, 20

@@ -14,7 +14,6 @@ from dlm.alignment.links import Link
 from dlm.alignment.pairing import pair_tokens
 from dlm.alignment.tokens import Side
 from dlm.alignment.words import words_of
-from dlm.formats.corpora import trait_pairs
 
 GPT2, T5, SMOL = "openai-community/gpt2", "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"
 MANAGER = dlm.TextPair("he was very tired.", "that she was exhausted.", "The manager said")
@@ -71,7 +70,7 @@ def test_a_misspelt_word_does_not_vanish():
 
 
 def test_long_texts_are_aligned_whole():
-    words = " ".join(pair.chosen for pair in trait_pairs("tone")).split()[:600]
+    words = " ".join(pair.chosen for pair in dlm.PairSet.bundled("tone").pairs).split()[:600]
     settings = dlm.AlignSettings(already_split=True)
     same = dlm.run_align([dlm.TextPair(" ".join(words), " ".join(words))], settings)
     assert same.linked_words() == [{(i, i) for i in range(600)}]
@@ -81,7 +80,8 @@ def test_long_texts_are_aligned_whole():
 
 def test_a_batch_keeps_its_order_and_matches_single_runs():
     pairs = [
-        dlm.TextPair(" ".join(p.chosen.split()[: 2 + i]), p.rejected) for i, p in enumerate(trait_pairs("formal")[:12])
+        dlm.TextPair(" ".join(p.chosen.split()[: 2 + i]), p.rejected)
+        for i, p in enumerate(dlm.PairSet.bundled("formal").pairs[:12])
     ]
     random.Random(0).shuffle(pairs)
     single = [dlm.run_align([pair]).linked_words()[0] for pair in pairs]
@@ -220,7 +220,7 @@ def assert_matches_its_own_loss(explainer, model, source, target):
 def test_marian_which_has_no_offsets_and_two_tokenizers(tmp_path):
     pieces = {"</s>", "<unk>", "<pad>"}
     for name, italian in (("source", False), ("target", True)):
-        texts = [pair.chosen for pair in trait_pairs("tone", italian)]
+        texts = [pair.chosen for pair in dlm.PairSet.bundled("tone", italian).pairs]
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(texts), model_prefix=tmp_path / name, vocab_size=200, minloglevel=2
         )

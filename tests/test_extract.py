@@ -10,7 +10,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import dlm
-from dlm.formats.corpora import TRAITS, probes, scale_texts, trait_pairs
+from dlm.formats.corpora import TRAITS, probes, scale_texts
 
 PAIRS = [
     {"prompt": "How was it?", "chosen": "AAA BBB CAB", "rejected": "xxx yyy zxy"},
@@ -181,7 +181,7 @@ def test_s_does_not_depend_on_the_length_of_the_text(smol):
 @pytest.mark.parametrize("italian", [False, True])
 def test_the_corpora_are_complete_and_matched_in_length(italian):
     for trait in TRAITS:
-        pairs = trait_pairs(trait, italian)
+        pairs = dlm.PairSet.bundled(trait, italian).pairs
         assert len({pair.chosen for pair in pairs}) >= 48
         assert abs(np.mean([len(pair.chosen.split()) - len(pair.rejected.split()) for pair in pairs])) < 1
     for chat in (False, True):

@@ -6,7 +6,8 @@ from mock_server import chat, entry
 from dlm.endpoints.replies import parse_reply
 from dlm.verification.matching import match_texts, place_tokens
 from dlm.verification.records import Token
-from dlm.verification.replay import LocalVocabulary, replay
+from dlm.verification.replay import replay
+from dlm.verification.vocabulary import LocalVocabulary
 
 REQUEST = {"messages": [{"role": "user", "content": "Hi"}]}
 

@@ -14,14 +14,15 @@ from mock_server import chat
 import dlm
 from dlm.formats.artifacts import parse_artifact
 from dlm.formats.contrasts import parse_bitext, parse_contrasts
+from dlm.formats.kinds import KINDS
 from dlm.formats.pairs import parse_pairs
 from dlm.formats.prompts import parse_prompts
 from dlm.models.decoding import Request, generate
 from dlm.models.drawing import Decoding
-from dlm.report.collection import KINDS
 from dlm.runs.manifest import parse_manifest
 from dlm.verification.matching import match_texts
-from dlm.verification.replay import LocalVocabulary, replay
+from dlm.verification.replay import replay
+from dlm.verification.vocabulary import LocalVocabulary
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
 SCALARS = st.none() | st.booleans() | st.integers(-9, 10**12) | st.floats() | st.text(max_size=4) | st.just("\ud83d")

@@ -9,8 +9,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 import dlm
-from dlm.formats.corpora import trait_pairs
-from dlm.runs.workbench import DEFAULT_JUDGE, make_judge
+from dlm.runs.judges import DEFAULT_JUDGE, make_judge
 from dlm.steering.boundary import nll_boundary
 from dlm.steering.judge import Trait
 from dlm.steering.recommendation import gentlest
@@ -135,7 +134,7 @@ def test_tone_steers_a_real_chat_model_away_from_the_trait_and_stays_fluent(smol
     ],
 )
 def test_judges_rank_unseen_text(name, italian, texts):
-    _, judge = make_judge(name, Trait.of("tone", trait_pairs("tone", italian)))
+    _, judge = make_judge(name, Trait.of("tone", dlm.PairSet.bundled("tone", italian).pairs))
     good, bad = judge(texts)
     assert good > 0.5 > bad
 

@@ -235,6 +235,15 @@ def test_a_reply_that_echo_cannot_score_is_asked_for_by_position(verify, serve, 
     assert (verdict, {position["record"] for position in whole["positions"]}) == ("FAIL", {0, 1})
 
 
+def test_a_remote_verifier_takes_a_baseline_and_a_suspect(verify, jsonl, serve, real, other, weights):
+    flags = ["--verifier-endpoint", serve(verifier(real, "vllm")).url, "--verifier-model", "trusted"]
+    flags += ["--tokenizer", weights, "--concurrency", 1, "--suspect", other.identity.id]
+    verdict, _, whole = verify(traffic(real)[:3], *flags, "--baseline", jsonl(traffic(real)[3:6], "own.jsonl"))
+    assert (verdict, whole["noise"], whole["noise_source"]) == ("PASS", 0.05, "the verifier's own replies")
+    verdict, findings, whole = verify(traffic(other, scorer=real)[:3], *flags)
+    assert (verdict, whole["noise"], "explains it far better" in findings) == ("FAIL", 0.16, True)
+
+
 def test_a_verifier_that_starts_a_new_turn_is_refused(cli, jsonl, serve, real):
     flags = ["--verifier-endpoint", serve(verifier(real, "new-turn")).url, "--verifier-model", "trusted"]
     assert "--tokenizer" in cli("verify", jsonl(traffic(real)), *flags).err

@@ -9,7 +9,7 @@ from dlm.cli import options
 
 if TYPE_CHECKING:
     from dlm.alignment.contrast import TextPair
-    from dlm.formats.text import Source
+    from dlm.formats.source import Source
 
 
 def align(
@@ -69,10 +69,11 @@ def align(
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
     options.only_with("--gold", gold, {"--gold-base": gold_base})
 
+    from dlm.cli.delivery import Delivery
     from dlm.cli.show_alignment import show_alignment, show_pharaoh, warn_of_alignment
-    from dlm.cli.terminal import Delivery, notice, progress_bar
+    from dlm.cli.terminal import notice, progress_bar
     from dlm.formats.contrasts import parse_alignments
-    from dlm.formats.text import Source
+    from dlm.formats.source import Source
     from dlm.models.loading import Runtime
     from dlm.runs.align import DEFAULT_ENCODER, AlignSettings, gold_for, run_align
     from dlm.runs.explainer import Explainer
@@ -120,7 +121,7 @@ def _read(
 ) -> tuple[list["TextPair"], list["Source"]]:
     from dlm.alignment.contrast import TextPair
     from dlm.formats.contrasts import pair_samples, parse_bitext, parse_contrasts
-    from dlm.formats.text import Source
+    from dlm.formats.source import Source
 
     if path := pairs or bitext:
         source = Source.read(path)

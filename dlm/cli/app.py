@@ -10,13 +10,13 @@ from typing import Annotated
 import typer
 
 from dlm.cli.align import align
+from dlm.cli.escaping import one_line
 from dlm.cli.export import export
 from dlm.cli.extract import extract
 from dlm.cli.report import report
 from dlm.cli.sample import sample
 from dlm.cli.study import study
 from dlm.cli.sweep import sweep
-from dlm.cli.text import one_line
 from dlm.cli.verify import verify
 from dlm.errors import DlmError, summarise
 

@@ -21,7 +21,7 @@ def export(
     import shlex
 
     from dlm.cli.terminal import notice, show
-    from dlm.formats.files import Destination
+    from dlm.formats.destination import Destination
     from dlm.runs.export import run_export
     from dlm.runs.vectors import VectorFile
 

@@ -12,10 +12,10 @@ from dlm.cli import options
 
 def extract(
     pairs: Annotated[
-        Path | None, typer.Argument(metavar="[PAIRS]", help="JSON, JSON Lines, Parquet, CSV, TSV or a .dlm document.")
+        Path | None, typer.Argument(metavar="PAIRS", help="JSON, JSON Lines, Parquet, CSV, TSV or a .dlm document.")
     ] = None,
     negative: Annotated[
-        Path | None, typer.Argument(metavar="[NEGATIVE]", help="With two text files: the rejected texts, one a line.")
+        Path | None, typer.Argument(metavar="NEGATIVE", help="With two text files: the rejected texts, one a line.")
     ] = None,
     instructions: Annotated[
         tuple[str, str] | None, typer.Option(metavar="TOWARD AWAY", help="Make the pairs from two system prompts.")
@@ -55,12 +55,14 @@ def extract(
     layers = _layers(layer)
     states_layer = _only_layer(layers) if states else None
 
+    from dlm.cli.delivery import Delivery
     from dlm.cli.show_vector import show_pooled, show_vector
-    from dlm.cli.terminal import Delivery, progress_bar
-    from dlm.formats.text import Source
+    from dlm.cli.terminal import progress_bar
+    from dlm.formats.source import Source
     from dlm.models.loading import Runtime, load_model, tokenizer_of
     from dlm.runs.extract import ExtractSettings, PairSet, extract_from_states, run_extract
-    from dlm.runs.workbench import DEFAULT_JUDGE, Workbench
+    from dlm.runs.judges import DEFAULT_JUDGE
+    from dlm.runs.workbench import Workbench
 
     delivery = Delivery(output, as_json, [pairs, negative, states], keep=not dry_run)
     if states:

@@ -40,11 +40,12 @@ def sample(
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
     options.only_with("--endpoint", endpoint, {"--api-key": api_key, "--provider": provider})
 
+    from dlm.cli.delivery import Delivery
     from dlm.cli.show_sample import show_sample
-    from dlm.cli.terminal import Delivery, notice, progress_bar
+    from dlm.cli.terminal import notice, progress_bar
     from dlm.formats.corpora import audit_prompts
     from dlm.formats.prompts import parse_prompts
-    from dlm.formats.text import Source
+    from dlm.formats.source import Source
     from dlm.models.loading import Runtime, load_model
     from dlm.runs.connect import connect
     from dlm.runs.sample import SampleSettings, sample_endpoint, sample_locally

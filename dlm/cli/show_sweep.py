@@ -10,7 +10,7 @@ from rich.text import Text
 from dlm.cli.terminal import notice, number, plain, show, table
 from dlm.formats.vectors import SweepArtifact
 from dlm.steering.boundary import Interval
-from dlm.steering.sweep import Budget, Strength
+from dlm.steering.curve import Budget, Strength
 
 BAR_CELLS_TO_BOUNDARY = 4
 LIMITS = {

@@ -20,9 +20,10 @@ def study(
     as_json: options.Json = False,
 ) -> None:
     """Run every sweep of a manifest, and summarise them. A rerun does only what is missing or changed."""
+    from dlm.cli.delivery import Delivery
     from dlm.cli.show_study import show_study, tell_of
-    from dlm.cli.terminal import Delivery, progress_bar
-    from dlm.formats.text import Source
+    from dlm.cli.terminal import progress_bar
+    from dlm.formats.source import Source
     from dlm.models.loading import Runtime
     from dlm.runs.cluster import run_on_dask
     from dlm.runs.study import run_here, run_study

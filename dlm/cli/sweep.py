@@ -11,7 +11,7 @@ MAX_KAPPA = 1e4
 
 
 def sweep(
-    checkpoint: Annotated[str | None, typer.Argument(metavar="[MODEL]", help=options.MODEL_HELP)] = None,
+    checkpoint: Annotated[str | None, typer.Argument(metavar="MODEL", help=options.MODEL_HELP)] = None,
     model: options.Model = None,
     trait: options.Trait = None,
     vector: Annotated[Path | None, typer.Option(metavar="FILE", help="A vector, in place of a trait.")] = None,
@@ -55,13 +55,15 @@ def sweep(
     options.at_most_one({"--alt": alt, "--prompts": prompts})
     strengths = None if kappas is None else _kappas(kappas)
 
+    from dlm.cli.delivery import Delivery
     from dlm.cli.show_sweep import show_sweep, warn_of_sweep
-    from dlm.cli.terminal import Delivery, progress_bar
-    from dlm.formats.text import Source
+    from dlm.cli.terminal import progress_bar
+    from dlm.formats.source import Source
     from dlm.models.loading import Runtime, load_model
+    from dlm.runs.judges import DEFAULT_JUDGE
     from dlm.runs.sweep import Variant, run_sweep
     from dlm.runs.vectors import VectorFile
-    from dlm.runs.workbench import DEFAULT_JUDGE, Workbench
+    from dlm.runs.workbench import Workbench
 
     variant = Variant(
         trait=trait or "tone",

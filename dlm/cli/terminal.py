@@ -1,10 +1,8 @@
 """Results on stdout; progress and notices on stderr."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TypeVar
 
 from rich import box
 from rich import progress as bars
@@ -12,15 +10,10 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from dlm.cli.text import one_line
-from dlm.formats.artifacts import Artifact
-from dlm.formats.files import Destination
-from dlm.formats.journal import Journal
+from dlm.cli.escaping import one_line
 from dlm.values import Progress, silent
 
 PIPED_WIDTH = 120
-
-Kind = TypeVar("Kind", bound=Artifact)
 
 
 def show(*parts: RenderableType) -> None:
@@ -64,38 +57,3 @@ def progress_bar() -> Iterator[Progress]:
     with bars.Progress(*columns, bars.TimeElapsedColumn(), console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Loading", total=None)
         yield lambda stage, done, total: bar.update(task, description=one_line(stage), completed=done, total=total + 1)
-
-
-class Delivery:
-    """Where a command's artifact goes. It is made before the work, so that a bad path fails at once."""
-
-    def __init__(
-        self, output: Path | None, as_json: bool, inputs: Iterable[Path | None] = (), keep: bool = True
-    ) -> None:
-        piped = str(output) == "-"
-        self.destination = None if piped or not (keep or output) else Destination.prepare(output, inputs)
-        self._as_json = as_json or piped
-        self._journal: Journal | None = None
-
-    def journal(self, name: str, run: object) -> Journal:
-        """Where paid replies wait until the artifact is written."""
-        on_disk = self.destination if self.destination and not self.destination.is_stream() else None
-        self._journal = Journal.beside(on_disk or Destination.prepare(None), name, run)
-        if self._journal.kept:
-            notice(f"Continuing from the {self._journal.kept} replies in {self._journal.path}")
-        return self._journal
-
-    def deliver(self, artifact: Kind, summary: Callable[[Kind], None]) -> None:
-        data = artifact.to_json()
-        path = self.destination and self.destination.write(data, artifact.tag, f".{artifact.kind}.json")
-        if self._journal and path:
-            self._journal.discard()
-        if self._as_json:
-            sys.stdout.buffer.write(data)
-        else:
-            summary(artifact)
-        sys.stdout.flush()
-        if path:
-            notice(f"Wrote {path}")
-        elif self._journal:
-            self._journal.discard()

@@ -11,7 +11,7 @@ EXIT_CODES = {"PASS": 0, "LIKELY PASS": 0, "UNCERTAIN": 4, "LIKELY FAIL": 3, "FA
 
 
 def verify(
-    replies: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A sample, or a traffic log.")] = None,
+    replies: Annotated[Path | None, typer.Argument(metavar="FILE", help="A sample, or a traffic log.")] = None,
     file: Annotated[Path | None, typer.Option("--file", "-f", metavar="FILE", help="The same, as a flag.")] = None,
     model: options.Model = None,
     verifier_endpoint: Annotated[str | None, typer.Option(metavar="URL", help="A server that you trust.")] = None,
@@ -57,10 +57,11 @@ def verify(
     options.only_with("--model", model, {"--steer": steer})
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
 
+    from dlm.cli.delivery import Delivery
     from dlm.cli.show_verdict import show_verdict
-    from dlm.cli.terminal import Delivery, progress_bar
+    from dlm.cli.terminal import progress_bar
     from dlm.formats.samples import parse_traffic
-    from dlm.formats.text import Source
+    from dlm.formats.source import Source
     from dlm.models.loading import Runtime
     from dlm.runs.connect import connect
     from dlm.runs.referees import LocalReferee, RemoteReferee

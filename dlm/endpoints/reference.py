@@ -16,7 +16,8 @@ from dlm.values import Progress
 from dlm.verification.matching import unmarked
 from dlm.verification.records import Record, Token
 from dlm.verification.reference import Expectation
-from dlm.verification.replay import Replay, Vocabulary, replay
+from dlm.verification.replay import Replay, replay
+from dlm.verification.vocabulary import Vocabulary
 
 ALTERNATIVES = 20
 POSITIONS = 20

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import orjson
 
 from dlm.errors import DlmError
-from dlm.formats.text import Source, located
+from dlm.formats.source import Source, located
 from dlm.models.protocol import Identity
 from dlm.outside_json import too_deep
 from dlm.values import Value

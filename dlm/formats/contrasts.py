@@ -14,9 +14,9 @@ from dlm.alignment.pairing import Alignments
 from dlm.errors import DlmError
 from dlm.formats.artifacts import parse_artifact
 from dlm.formats.prompts import Message
+from dlm.formats.records import records_of
 from dlm.formats.samples import SampleArtifact
-from dlm.formats.tables import records_of
-from dlm.formats.text import Source, fields_of, located
+from dlm.formats.source import Source, fields_of, located
 from dlm.values import Value
 
 _LINK = re.compile(r"(\d{1,6})([-p?])(\d{1,6})")
@@ -63,7 +63,10 @@ def parse_bitext(source: Source) -> list[TextPair]:
             raise DlmError(f"{source.place(number)} is empty, and links are matched to pairs by line", "Remove it")
         sides = line.split("|||")
         if len(sides) != 2:
-            raise DlmError(f"{source.place(number)} is not two texts with ||| between them", "Mend or remove it")
+            raise DlmError(
+                f"{source.place(number)} is not two texts with ||| between them",
+                "Mend or remove it; for a table, use --pairs",
+            )
         pairs.append(TextPair(sides[0].strip(), sides[1].strip(), source=source.place(number)))
     return _some(pairs, source)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from dlm.errors import DlmError, summarise
-from dlm.formats.text import Source
+from dlm.formats.source import Source
 from dlm.values import Floats
 
 ARCHITECTURE = "controlvector"

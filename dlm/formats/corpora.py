@@ -4,10 +4,8 @@ import json
 from importlib.resources import files
 
 from dlm.errors import DlmError
-from dlm.formats.pairs import parse_pairs
-from dlm.formats.text import Source
+from dlm.formats.source import Source
 from dlm.models.tokenizer import Prompt
-from dlm.steering.pairs import Pair
 
 TRAITS = ("tone", "negtone", "formal", "polite")
 
@@ -16,10 +14,6 @@ def trait_source(trait: str, italian: bool = False) -> Source:
     if trait not in TRAITS:
         raise DlmError(f"there is no bundled trait `{trait}`", f"Choose from {', '.join(TRAITS)}")
     return _bundled(f"{_language(italian)}/{trait}.jsonl")
-
-
-def trait_pairs(trait: str, italian: bool = False) -> list[Pair]:
-    return parse_pairs(trait_source(trait, italian))
 
 
 def trait_instructions(trait: str, italian: bool = False) -> tuple[str, str]:

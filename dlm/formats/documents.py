@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dlm.errors import DlmError
-from dlm.formats.text import Source, located
+from dlm.formats.source import Source, located
 from dlm.steering.pairs import refuse_safety
 
 SECTION_TYPES = ("prose", "instruction", "preference", "image", "audio")

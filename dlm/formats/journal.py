@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dlm.formats.files import Destination, writing
+from dlm.formats.destination import Destination, writing
 
 
 def digest(value: Any) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 from dlm.endpoints.replies import flat_text
 from dlm.errors import DlmError
 from dlm.formats.documents import is_document, preference_records
-from dlm.formats.tables import is_parquet, records_of
-from dlm.formats.text import Source, fields_of, located
+from dlm.formats.records import is_parquet, records_of
+from dlm.formats.source import Source, fields_of, located
 from dlm.models.tokenizer import shared_length
 from dlm.steering.pairs import Pair, refuse_safety
 

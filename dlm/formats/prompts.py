@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import Field
 
 from dlm.errors import DlmError
-from dlm.formats.tables import JSON, SPREADSHEETS, is_parquet, records_of
-from dlm.formats.text import Source, fields_of, located
+from dlm.formats.records import JSON, SPREADSHEETS, is_parquet, records_of
+from dlm.formats.source import Source, fields_of, located
 from dlm.models.tokenizer import Prompt
 from dlm.values import Value
 

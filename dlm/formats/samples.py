@@ -7,7 +7,7 @@ from typing import Any, Literal
 from dlm.endpoints.replies import error_in, flat_text, parse_reply
 from dlm.errors import DlmError
 from dlm.formats.artifacts import Artifact, parse_artifact
-from dlm.formats.text import Source, fields_of, located
+from dlm.formats.source import Source, fields_of, located
 from dlm.verification.records import Record
 
 LOG_REMEDY = 'Give a sample, or JSON Lines of {"request": ..., "response": ...}'

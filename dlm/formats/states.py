@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 
 from dlm.errors import DlmError, summarise
-from dlm.formats.text import MAX_INPUT_BYTES, Source, located
+from dlm.formats.source import MAX_INPUT_BYTES, Source, located
 from dlm.steering.pairs import refuse_safety
 from dlm.values import Floats
 

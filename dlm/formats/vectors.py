@@ -5,10 +5,10 @@ from typing import Literal
 from pydantic import Field
 
 from dlm.formats.artifacts import Artifact
+from dlm.steering.curve import Sweep
 from dlm.steering.direction import Direction
 from dlm.steering.extraction import Extraction
 from dlm.steering.judge import Trait
-from dlm.steering.sweep import Sweep
 
 
 class VectorArtifact(Extraction, Artifact):

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dlm.models.batch import Batch, bands, in_batches, padded, steering_of
+from dlm.models.batch import Batch, padded, steering_of
 from dlm.models.drawing import Decoding, Drawn, draw
+from dlm.models.planning import bands, in_batches
 from dlm.models.protocol import Array, Model, Steering
 from dlm.values import Ints, Progress, silent
 

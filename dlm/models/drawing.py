@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from dlm.models.batch import even_slices
+from dlm.models.planning import even_slices
 from dlm.models.protocol import Array, Model, Ops
 from dlm.values import Ints
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dlm.models.batch import Batch, bands, even_slices, in_batches, padded, steering_of
+from dlm.models.batch import Batch, padded, steering_of
+from dlm.models.planning import bands, even_slices, in_batches
 from dlm.models.protocol import Array, Model, Steering
 from dlm.models.tokenizer import Passage
 from dlm.values import Floats, Ints

@@ -7,15 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from dlm.errors import DlmError
-from dlm.formats.alignments import AlignmentArtifact
 from dlm.formats.artifacts import Artifact, parse_artifact
-from dlm.formats.samples import SampleArtifact
+from dlm.formats.kinds import KINDS
+from dlm.formats.source import Source, located
 from dlm.formats.studies import Curve, StudyArtifact
-from dlm.formats.text import Source, located
-from dlm.formats.vectors import SweepArtifact, VectorArtifact
-from dlm.formats.verdicts import VerdictArtifact
-
-KINDS = (StudyArtifact, SweepArtifact, VerdictArtifact, AlignmentArtifact, VectorArtifact, SampleArtifact)
+from dlm.formats.vectors import SweepArtifact
 
 
 @dataclass

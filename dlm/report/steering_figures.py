@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from dlm.formats.studies import Curve
 from dlm.formats.vectors import SweepArtifact
-from dlm.steering.sweep import PUBLISHED_KAPPAS
+from dlm.steering.curve import PUBLISHED_KAPPAS
 
 _SUFFIXES = re.compile(r"(_(formal|polite|negtone|ita|alt|n\d+|rnd\d+|shuf\d+|Lf?[\d.]+|neg))+$")
 MARKERS = {"trait": "o", "random": "x", "shuffled": "+", "beyond the range": "^"}

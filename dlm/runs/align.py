@@ -15,7 +15,7 @@ from dlm.errors import DlmError
 from dlm.formats.alignments import AlignedPair, AlignmentArtifact, ScoredLink
 from dlm.formats.artifacts import Provenance
 from dlm.formats.contrasts import parse_gold
-from dlm.formats.text import Source, located
+from dlm.formats.source import Source, located
 from dlm.runs.explainer import Explainer
 from dlm.runs.tags import name_of
 from dlm.runs.vectors import Dose, combined

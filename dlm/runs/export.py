@@ -6,7 +6,7 @@ import numpy as np
 
 from dlm.errors import DlmError
 from dlm.formats.control_vectors import ControlVector, gguf_bytes, require_llama_cpp_applies, safetensors_bytes
-from dlm.formats.files import write_file
+from dlm.formats.destination import write_file
 from dlm.runs.vectors import Dose, VectorFile
 
 KEPT_METADATA = ("model_id", "fingerprint", "model_hint")

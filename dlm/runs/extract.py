@@ -9,12 +9,13 @@ from dlm.errors import DlmError
 from dlm.formats.artifacts import Provenance
 from dlm.formats.corpora import audit_prompts, probes, trait_instructions, trait_source
 from dlm.formats.pairs import parse_pairs, parse_text_files
+from dlm.formats.source import Source, located
 from dlm.formats.states import parse_states
-from dlm.formats.text import Source, located
 from dlm.formats.vectors import VectorArtifact
 from dlm.models.protocol import Model
+from dlm.runs.judges import DEFAULT_JUDGE, make_judge
 from dlm.runs.tags import name_of, trait_suffix
-from dlm.runs.workbench import DEFAULT_JUDGE, Workbench, make_judge
+from dlm.runs.workbench import Workbench
 from dlm.steering.direction import Method, differences_of, find_direction
 from dlm.steering.effect import swings
 from dlm.steering.extraction import Extraction, extract

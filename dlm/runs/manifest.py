@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from dlm.errors import DlmError, summarise
-from dlm.formats.text import Source, fields_of, located
+from dlm.formats.source import Source, fields_of, located
 from dlm.models.loading import Runtime
 from dlm.outside_json import MAX_NESTING, parsing, too_deep
+from dlm.runs.judges import DEFAULT_JUDGE
 from dlm.runs.sweep import Variant
 from dlm.runs.tags import name_of
-from dlm.runs.workbench import DEFAULT_JUDGE
 from dlm.steering.sweep import Decodable
 from dlm.values import Value
 

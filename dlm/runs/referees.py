@@ -21,7 +21,8 @@ from dlm.verification.evidence import Evidence, gather
 from dlm.verification.noise import WEIGHT_BITS, Noise, Precision, measured_noise, remote_noise
 from dlm.verification.records import Record
 from dlm.verification.reference import LocalReference
-from dlm.verification.replay import LocalVocabulary, Replay, Vocabulary, replay
+from dlm.verification.replay import Replay, replay
+from dlm.verification.vocabulary import LocalVocabulary, Vocabulary
 
 CALIBRATION_TOKENS, CALIBRATION_TOKENS_A_REPLY = 512, 64
 

@@ -14,7 +14,7 @@ from dlm.errors import DlmError
 from dlm.formats.artifacts import Provenance
 from dlm.formats.journal import digest
 from dlm.formats.samples import SampleArtifact
-from dlm.formats.text import Source
+from dlm.formats.source import Source
 from dlm.models.batch import on_every_row
 from dlm.models.decoding import Reply, Request, generate
 from dlm.models.drawing import Decoding
@@ -151,4 +151,4 @@ def _warn_of(record: Record, warn: Callable[[str], None]) -> None:
     if record.placeholders:
         warn("The server's log-probabilities are placeholders, as speculative decoding often leaves them.")
     elif not any(token.logprob is not None for token in record.tokens):
-        warn("The server returns no log-probabilities. `verify` can test only the text, which takes some 500 tokens.")
+        warn("The server returns no log-probabilities. `verify` can test only the text, which takes some 800 tokens.")

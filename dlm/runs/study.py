@@ -10,10 +10,10 @@ from pathlib import Path
 from dlm.errors import DlmError, summarise
 from dlm.formats.artifacts import Provenance, parse_artifact
 from dlm.formats.corpora import fingerprint_of_corpora
-from dlm.formats.files import Destination, write_file
+from dlm.formats.destination import Destination, write_file
 from dlm.formats.journal import digest
+from dlm.formats.source import Source
 from dlm.formats.studies import StudyArtifact
-from dlm.formats.text import Source
 from dlm.formats.vectors import SweepArtifact
 from dlm.models.checkpoint import find_checkpoint
 from dlm.models.loading import Runtime, load_model

@@ -8,7 +8,7 @@ from dlm.formats.studies import Curve, ModelSummary, StudyArtifact
 from dlm.formats.vectors import SweepArtifact
 from dlm.runs.sweep import Variant
 from dlm.steering.comparison import Estimate, boundary_ratio, log_log_fit, median_boundary
-from dlm.steering.sweep import PUBLISHED_KAPPAS
+from dlm.steering.curve import PUBLISHED_KAPPAS
 
 Curves = Sequence[tuple[Variant, SweepArtifact]]
 

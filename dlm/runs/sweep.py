@@ -10,13 +10,14 @@ from dlm.errors import DlmError
 from dlm.formats.artifacts import Provenance
 from dlm.formats.corpora import probes
 from dlm.formats.prompts import parse_prompts
-from dlm.formats.text import Source
+from dlm.formats.source import Source
 from dlm.formats.vectors import SweepArtifact
 from dlm.models.tokenizer import Prompt
 from dlm.runs.extract import ExtractSettings, PairSet, run_extract
+from dlm.runs.judges import DEFAULT_JUDGE, make_judge
 from dlm.runs.tags import name_of, trait_suffix
 from dlm.runs.vectors import VectorFile
-from dlm.runs.workbench import DEFAULT_JUDGE, Workbench, make_judge
+from dlm.runs.workbench import Workbench
 from dlm.steering.direction import Direction, random_direction, shuffled_direction
 from dlm.steering.orders import Search, run_alone
 from dlm.steering.sweep import Subject, SweepSettings, leading_layer, sweep_search

@@ -11,7 +11,7 @@ import numpy as np
 from dlm.errors import DlmError
 from dlm.formats.artifacts import parse_artifact
 from dlm.formats.control_vectors import is_control_vector, parse_control_vector
-from dlm.formats.text import Source, located
+from dlm.formats.source import Source, located
 from dlm.formats.vectors import SweepArtifact, VectorArtifact
 from dlm.models.applying import steered
 from dlm.models.checkpoint import cached_checkpoint

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dlm.steering.boundary import RESAMPLES, Interval, interval, nll_boundary, resampled_means, within_range
-from dlm.steering.sweep import Sweep
+from dlm.steering.curve import Sweep
 from dlm.values import Floats, Value
 
 

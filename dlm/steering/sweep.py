@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
 
 from pydantic import Field, NonNegativeFloat
 
@@ -13,18 +12,17 @@ from dlm.models.drawing import Decoding
 from dlm.models.protocol import Model
 from dlm.models.tokenizer import Prompt
 from dlm.steering.boundary import Interval, interval, nll_boundary, within_range
+from dlm.steering.curve import PUBLISHED_KAPPAS, Budget, Point, Prediction, Recommended, Sweep
 from dlm.steering.direction import Direction, unit_shifts
 from dlm.steering.instructing import Prompted, prompted
 from dlm.steering.judge import Judge
 from dlm.steering.limits import boundary, climb, first_limit, refine, resampled_nll
 from dlm.steering.orders import Search, run_alone
-from dlm.steering.recommendation import Basis, checked_at_length, gentlest
+from dlm.steering.recommendation import checked_at_length, gentlest
 from dlm.steering.scale import Scale
 from dlm.steering.trials import Trials
 from dlm.values import Floats, Progress, Value, silent
 
-# The range in which Cappello (2026) found the boundary of 11 checkpoints.
-PUBLISHED_KAPPAS = (0.2, 1.2)
 THINKING_MARKS = ("<think>", "[THINK]", "<|channel|>analysis", "<|channel>thought")
 
 
@@ -61,55 +59,6 @@ class Subject:
 
 def leading_layer(directions: Sequence[Direction]) -> int:
     return max(directions, key=lambda found: found.share or 1).layer or 0
-
-
-class Strength(Value):
-    alpha: float
-    kappa: float
-
-
-class Point(Strength):
-    nll: float
-    nll_interval: Interval
-    tone: float | None
-    repetition: float
-    early_stops: float
-    replies: int
-    sample: str
-    nll_by_prompt: list[float]
-    """Summed over tokens, as intervals across curves need it."""
-    tokens_by_prompt: list[int]
-
-
-class Budget(Strength):
-    limited_by: Literal["nll", "repetition", "early_stops", "range"]
-
-
-class Recommended(Strength):
-    basis: Basis
-    holds_on_long_replies: bool
-
-
-class Prediction(Value):
-    kappa: tuple[float, float]
-    alpha: tuple[float, float]
-
-
-class Sweep(Scale):
-    d: int
-    layer: int
-    predicted: Prediction
-    kappa_tau2: float | None = None
-    kappa_tau2_interval: Interval | None = None
-    kappa_tau3: float | None = None
-    kappa_tau3_interval: Interval | None = None
-    budget: Budget | None = None
-    recommended: Recommended | None = None
-    thinking: bool = False
-    negative: bool = False
-    curve: list[Point] = []
-    prompted: Prompted | None = None
-    directions: list[Direction] = Field(min_length=1)
 
 
 def sweep(

@@ -11,7 +11,8 @@ from dlm.models.protocol import Array, Model
 from dlm.models.reading import read_distributions
 from dlm.models.tokenizer import Passage
 from dlm.values import Floats, Ints, Progress, silent
-from dlm.verification.replay import LocalVocabulary, Replay, Vocabulary
+from dlm.verification.replay import Replay
+from dlm.verification.vocabulary import LocalVocabulary, Vocabulary
 
 TOP_TOKENS = 32
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dlm.errors import DlmError, summarise
-from dlm.formats.text import MAX_INPUT_BYTES, Source, located
+from dlm.formats.source import MAX_INPUT_BYTES, Source, located
 from dlm.steering.pairs import refuse_safety
 
 JSON, SPREADSHEETS = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
@@ -58,7 +58,7 @@ def _spreadsheet_records(source: Source, required: Sequence[Sequence[str]]) -> I
             continue
         if any(cell.strip() for cell in row[max(i for i, name in enumerate(header) if name) + 1 :]):
             raise DlmError(f"{place} has more cells than the header", f"Quote any text that holds a {delimiter!r}")
-        yield place, {name: cell for name, cell in zip(header, row, strict=False) if name}
+        yield place, {name: cell.rstrip(" ") for name, cell in zip(header, row, strict=False) if name}
 
 
 def _find_header(source: Source, required: Sequence[Sequence[str]]) -> tuple[str, int, list[str]]:
