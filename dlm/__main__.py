@@ -1,3 +1,3 @@
-from dlm.cli.app import run
+from dlm.cli.app import main
 
-run()
+main()

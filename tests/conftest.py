@@ -11,7 +11,7 @@ import tiny
 from mock_server import MockServer
 
 import dlm
-from dlm.cli.app import main
+from dlm.cli.app import invoke
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -63,7 +63,7 @@ def cli(capsys, tmp_path, monkeypatch):
     def run(*arguments):
         capsys.readouterr()
         with pytest.raises(SystemExit) as end:
-            main([str(argument) for argument in arguments])
+            invoke([str(argument) for argument in arguments])
         return Outcome(end.value.code or 0, *capsys.readouterr())
 
     return run

@@ -28,7 +28,7 @@ def extract(tmp_path, monkeypatch):
 
 
 def start(*arguments, prelude="", **options):
-    script = f"{prelude}\nfrom dlm.cli.app import run\nrun()"
+    script = f"{prelude}\nfrom dlm.cli.app import main\nmain()"
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
     return subprocess.Popen([sys.executable, "-c", script, *map(str, arguments)], **options)
 

@@ -55,17 +55,17 @@ def _options(
     pass
 
 
-def run() -> None:
+def main() -> None:
     """The program in a process of its own."""
     # The frameworks' imports make a million lasting objects. Searching those for garbage would take over a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    main(sys.argv[1:])
+    invoke(sys.argv[1:])
 
 
-def main(arguments: list[str]) -> None:
+def invoke(arguments: list[str]) -> None:
     debug = os.environ.get("DLM_DEBUG") == "1"
     if not debug:
         bars = {} if sys.stderr.isatty() else {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
