@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import textwrap
 
 
 class DlmError(Exception):
@@ -28,4 +29,4 @@ def missing_extra(what: str, extra: str) -> DlmError:
 def summarise(error: BaseException) -> str:
     """A library's error, cut to fit in one of ours."""
     lines = str(error).strip().splitlines()
-    return lines[0][:200].rstrip(". ") if lines else type(error).__name__
+    return textwrap.shorten(lines[0][:999], 200, placeholder="…").rstrip(". ") if lines else type(error).__name__

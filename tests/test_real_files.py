@@ -74,6 +74,32 @@ def test_files_that_were_joined_with_cat():
     assert prompts_in(dlm.Source("all.txt", "a\n".encode("utf-8-sig") + "b\n".encode("utf-8-sig"))) == ["a", "b"]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "id\tprompt\n1\tBe polite, prompt, and brief\n2\tSay yes, no\n",
+            ["Be polite, prompt, and brief", "Say yes, no"],
+        ),
+        ("Safety policy;;\n;;\nPrompt;Chosen;Rejected\nHi;a;b\n", ["Hi"]),
+        ("prompt,messages\nHi,3\n", ["Hi"]),
+        ("Prompt\nYes, or no?\n", ["Yes, or no?"]),
+        ("Hi\nprompt\nBe polite, prompt, brief\n", ["Hi", "prompt", "Be polite, prompt, brief"]),
+        ('[{"a": 1}] Parse this.\n', ['[{"a": 1}] Parse this.']),
+        ('[{"prompt": "Hi"}]\n', ["Hi"]),
+        ("system,prompt\nA,B\n", [[{"role": "system", "content": "A"}, {"role": "user", "content": "B"}]]),
+    ],
+)
+def test_a_table_of_prompts_is_told_from_a_list_by_its_header(text, expected):
+    assert prompts_in(dlm.Source("stdin", text.encode())) == expected
+
+
+def test_empty_lines_that_could_shift_pairs_are_named(refused):
+    Path("good").write_text("a\n\nc\nd\n")
+    Path("bad").write_text("a\nb\n\nd\n")
+    assert "line 2 is empty in only one" in refused("extract", "good", "bad", "-m", "./none")
+
+
 CELLS = st.text(st.characters(exclude_categories=["Cs", "Cc", "Cf"]) | st.sampled_from(',;\t"\n'), min_size=1)
 ROWS = st.lists(st.tuples(*[CELLS.map(lambda text: f"a{text}z")] * 2), min_size=1, max_size=4)
 

@@ -93,6 +93,13 @@ def test_values_without_alternatives_still_decide(verify, real, other):
     assert [verify(traffic(model, top=0))[0] for model in (real, other)] == ["PASS", "FAIL"]
 
 
+def test_one_reply_with_impossible_values_does_not_pass_for_truncation(verify, real):
+    log = traffic(real, top=0)
+    log[0]["response"] = chat("~" * 12, [entry("~", -0.01, {})] * 12)
+    verdict, _, whole = verify(log)
+    assert (verdict, whole["n_compared"] > 100) == ("FAIL", True)
+
+
 def test_one_swapped_reply_among_honest_ones_fails(verify, real, other):
     verdict, findings, _ = verify([*traffic(real), traffic(other)[0]])
     assert (verdict, "Only some replies differ (9)" in findings) == ("FAIL", True)

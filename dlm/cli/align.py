@@ -1,5 +1,6 @@
 """`dlm align`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -67,6 +68,7 @@ def align(
     options.at_most_one({"--pharaoh": pharaoh, "--json": as_json})
     options.only_with("--model", model, {"--attribute": attribute, "--steer": steer})
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
+    options.at_most_one({"--gold": gold, "--encoder none": (encoder or "").lower() == "none"})
     options.only_with("--gold", gold, {"--gold-base": gold_base})
 
     from dlm.cli.delivery import Delivery
@@ -80,6 +82,8 @@ def align(
     from dlm.runs.vectors import VectorFile
 
     samples = [Path(text) for text in (target, contrast) if text and _names_a_sample(text)]
+    if not samples and target and contrast and os.path.isfile(target) and os.path.isfile(contrast):  # noqa: PTH113
+        notice("These are read as two texts, not as files. For files of texts, use --pairs or --bitext.")
     # Like any filter, --pharaoh leaves no file behind unless one is named.
     delivery = Delivery(output, as_json, [pairs, bitext, gold, *samples, *(steer or [])], keep=not pharaoh)
     texts, sources = _read(target, contrast, prompt, samples, pairs, bitext)

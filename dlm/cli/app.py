@@ -78,7 +78,9 @@ def invoke(arguments: list[str]) -> None:
     except Exception as error:
         if debug:
             raise
-        if not isinstance(error, DlmError):
+        if isinstance(error, OSError):
+            error = DlmError(f"reading or writing failed ({summarise(error)})", "Check the disk and the paths")
+        elif not isinstance(error, DlmError):
             error = DlmError(f"{type(error).__name__}: {summarise(error)}", "Set DLM_DEBUG=1 to see where")
         print(f"error: {one_line(str(error))}", file=sys.stderr)
         sys.exit(1)

@@ -32,14 +32,14 @@ def warn_of_alignment(result: AlignmentArtifact, given: Sequence[Alignments]) ->
 
 
 def show_alignment(result: AlignmentArtifact) -> None:
-    steps = defaultdict(list)
+    steps, linked = defaultdict(list), result.provenance.settings["encoder"].lower() != "none"
     for step in result.steps:
         steps[step.pair].append(step)
     for index, pair in enumerate(result.pairs[:PAIRS_SHOWN]):
         if len(result.pairs) > 1:
             show(Text(f"Pair {index + 1}", "bold"))
         links = [link for link in result.word_links if link.pair == index]
-        show(*_words(pair, links, brief=len(result.pairs) > 1), *_shifts(pair))
+        show(*_texts(pair, links), *(_links(pair, links, len(result.pairs) > 1) if linked else ()), *_shifts(pair))
         if steps[index] and (len(result.pairs) == 1 or steps[index][0].attribution):
             show("", _steps(steps[index]), *_heat_map(pair, steps[index]))
         show("")
@@ -49,7 +49,7 @@ def show_alignment(result: AlignmentArtifact) -> None:
         show(f"Alignment error rate: {result.error_rate:.2%}")
 
 
-def _words(pair: AlignedPair, links: Sequence[ScoredLink], brief: bool) -> Iterator[RenderableType]:
+def _texts(pair: AlignedPair, links: Sequence[ScoredLink]) -> Iterator[RenderableType]:
     same = {(link.target_word, link.contrast_word) for link in links if link.target == link.contrast}
     sides = (("target  ", pair.target, pair.target_words), ("contrast", pair.contrast, pair.contrast_words))
     for side, (name, text, words) in enumerate(sides):
@@ -58,6 +58,9 @@ def _words(pair: AlignedPair, links: Sequence[ScoredLink], brief: bool) -> Itera
             line += plain(text[reached : word.span[0]]) + plain(word.text, "" if index in unchanged else "bold yellow")
             reached = word.span[1]
         yield line
+
+
+def _links(pair: AlignedPair, links: Sequence[ScoredLink], brief: bool) -> Iterator[RenderableType]:
     scored = any(link.target_logprob is not None for link in links)
     rows = table(["link", *["contrast log p", "target log p"] * scored], "contrast → target")
     for link in links:
@@ -67,9 +70,11 @@ def _words(pair: AlignedPair, links: Sequence[ScoredLink], brief: bool) -> Itera
     if rows.row_count:
         yield rows
     linked = [{link.target_word for link in links}, {link.contrast_word for link in links}]
-    for (name, _, words), taken in zip(sides, linked, strict=True):
+    for name, words, taken in zip(
+        ("target", "contrast"), (pair.target_words, pair.contrast_words), linked, strict=True
+    ):
         if alone := [word.text for index, word in enumerate(words) if index not in taken]:
-            yield plain(f"Only in the {name.strip()}: {' '.join(alone)}")
+            yield plain(f"Only in the {name}: {' '.join(alone)}")
 
 
 def _shifts(pair: AlignedPair) -> Iterator[Text]:

@@ -50,6 +50,8 @@ def show_pooled(tokenizer: Tokenizer, pairs: Sequence[Pair], pooling: Pooling) -
 
 
 def _show_dissenters(agreement: list[float], pairs: Sequence[Pair]) -> None:
+    if idle := [pairs[i].source or f"pair {i + 1}" for i, cosine in enumerate(agreement) if cosine == 0 and pairs]:
+        notice(f"{len(idle)} of the pairs add nothing, as when both sides are the same. The first: {idle[0]}.")
     against = sorted((cosine, index) for index, cosine in enumerate(agreement) if cosine < 0)
     if not against:
         show("No pair pulls the other way.")

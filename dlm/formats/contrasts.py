@@ -14,9 +14,9 @@ from dlm.alignment.pairing import Alignments
 from dlm.errors import DlmError
 from dlm.formats.artifacts import parse_artifact
 from dlm.formats.prompts import Message
-from dlm.formats.records import records_of
 from dlm.formats.samples import SampleArtifact
 from dlm.formats.source import Source, fields_of, located
+from dlm.formats.tables import records_of
 from dlm.values import Value
 
 _LINK = re.compile(r"(\d{1,6})([-p?])(\d{1,6})")
@@ -90,7 +90,7 @@ def pair_samples(target: Source, contrast: Source) -> list[TextPair]:
 def parse_gold(source: Source, lengths: Sequence[tuple[int, int]], base: int | None = None) -> tuple[list[Gold], int]:
     """Links for texts of these lengths in words, and the number that the file counts from."""
     rows = [*_rows(source)]
-    rows += [""] * (len(lengths) - len(rows) if source.text.count("\n") >= len(lengths) - 1 else 0)
+    rows += [""] * (len(lengths) - len(rows) if source.text.count("\n") >= len(lengths) else 0)
     if len(rows) != len(lengths):
         raise DlmError(f"{source.name} has {len(rows)} lines for {len(lengths)} pairs", "Give one line for each pair")
     parsed = [_gold_links(source.place(number), row) for number, row in enumerate(rows, 1)]

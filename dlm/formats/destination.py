@@ -1,5 +1,6 @@
 """Writing a file whole or not at all."""
 
+import errno
 import itertools
 import os
 import secrets
@@ -64,7 +65,8 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise DlmError(f"cannot write {path} ({error.strerror})", "Free some space, or choose another place") from error
+        remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Choose another place"
+        raise DlmError(f"cannot write {path} ({error.strerror})", remedy) from error
 
 
 @contextmanager

@@ -7,13 +7,24 @@ from typing import Any
 from dlm.endpoints.replies import flat_text
 from dlm.errors import DlmError
 from dlm.formats.documents import is_document, preference_records
-from dlm.formats.records import is_parquet, records_of
+from dlm.formats.prompts import under_system
 from dlm.formats.source import Source, fields_of, located
+from dlm.formats.tables import is_parquet, records_of
 from dlm.models.tokenizer import shared_length
 from dlm.steering.pairs import Pair, refuse_safety
 
 NAMES = {
-    "prompt": ("prompt", "question", "instruction", "input", "messages", "conversations"),
+    "prompt": (
+        "prompt",
+        "prompts",
+        "prompt text",
+        "prompt_text",
+        "question",
+        "instruction",
+        "input",
+        "messages",
+        "conversations",
+    ),
     "chosen": ("chosen", "answer_matching_behavior"),
     "rejected": ("rejected", "answer_not_matching_behavior"),
 }
@@ -27,7 +38,7 @@ Messages = list[dict[str, str]]
 def parse_pairs(source: Source) -> list[Pair]:
     if not is_parquet(source) and is_document(source):
         return _pairs(preference_records(source), source)
-    return _pairs(records_of(source, required=(NAMES["chosen"], NAMES["rejected"])), source)
+    return _pairs(records_of(source, (NAMES["chosen"], NAMES["rejected"]), refuse_safety), source)
 
 
 def parse_text_files(positive: Source, negative: Source) -> list[Pair]:
@@ -37,6 +48,15 @@ def parse_text_files(positive: Source, negative: Source) -> list[Pair]:
         raise DlmError(
             f"{positive.name} has {len(sides[0])} texts and {negative.name} has {len(sides[1])}",
             "Give two text files that pair up line by line",
+        )
+    blanks = [
+        {number for number, line in enumerate(source.text.rstrip().split("\n"), 1) if not line.strip()}
+        for source in (positive, negative)
+    ]
+    if all(blanks) and (odd := blanks[0] ^ blanks[1]):
+        raise DlmError(
+            f"line {min(odd)} is empty in only one of {positive.name} and {negative.name}, so pairs may have shifted",
+            "Fill in or remove the empty lines",
         )
     for place, line in sides[0] + sides[1]:
         with located(place):
@@ -75,7 +95,7 @@ def _pair(place: str, record: Any) -> Pair:
             texts = _from_conversations(texts)
         pair = Pair(**texts, tags=fields.get("tags"), source=place)
         pair = pair if pair.prompt else _with_implicit_prompt(pair)
-        return _with_system(pair, fields["system"]) if fields.get("system") else pair
+        return _with_system(pair, str(fields["system"])) if fields.get("system") else pair
 
 
 def _without_content(messages: Any) -> Any:
@@ -123,13 +143,6 @@ def _with_implicit_prompt(pair: Pair) -> Pair:
     )
 
 
-def _with_system(pair: Pair, system: Any) -> Pair:
-    def led(prompt: str | Messages) -> Messages:
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return (
-            messages if messages[0].get("role") == "system" else [{"role": "system", "content": str(system)}, *messages]
-        )
-
-    return pair.model_copy(
-        update={"prompt": led(pair.prompt or ""), "rejected_prompt": pair.rejected_prompt and led(pair.rejected_prompt)}
-    )
+def _with_system(pair: Pair, system: str) -> Pair:
+    other = pair.rejected_prompt and under_system(pair.rejected_prompt, system)
+    return pair.model_copy(update={"prompt": under_system(pair.prompt, system), "rejected_prompt": other})

@@ -3,7 +3,8 @@
 Every row is at the same position, so nothing is padded on the left and no row needs a mask of its own.
 Rows with the same tokens so far are one *trunk* up to the first steered layer. Above it they part into
 one *branch* for each distinct steering. A shared prompt, strengths whose texts have not yet diverged and
-the clean twin of a steered row are all cases of that one rule.
+the clean twin of a steered row are all cases of that one rule. Tokens that the host has not read yet
+count as all different.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

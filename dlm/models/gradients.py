@@ -1,9 +1,8 @@
 """Probabilities of tokens and their gradients, for decoder-only and encoder-decoder models, on PyTorch."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,12 +32,12 @@ class GradientModel:
         self._slices_logits = "logits_to_keep" in inspect.signature(self.module.forward).parameters
         parts = [self.module.get_encoder(), self.module.get_decoder()] if self.translates else [self.module]
         self._tables = [part.get_input_embeddings() for part in parts]
-        # A pair's two texts are asked about twice: for their words, and for their steps.
-        self._recent: Callable[..., Any] = lru_cache(maxsize=2)(self._distributions)
+        # A pair's two texts are asked about twice: for their steps, and for their words.
+        self._recent: dict[Hashable, dict[tuple[int, int], float]] = {}
 
     @contextmanager
     def steered(self, shifts: Mapping[int, Floats]) -> Iterator[None]:
-        plain, self._recent = self._recent, self._distributions
+        plain, self._recent = self._recent, {}
         try:
             with steered(self.module, shifts):
                 yield
@@ -53,15 +52,14 @@ class GradientModel:
     def logprobs(
         self, source: Sequence[int], ids: Sequence[int], asked: Sequence[tuple[int, int]], share: float = 1.0
     ) -> Floats:
-        (indices, tokens), found = np.array(asked).T, np.empty(len(asked))
-        for start in range(indices.min(), indices.max() + 1, POSITIONS_AT_ONCE):
-            part = range(start, min(start + POSITIONS_AT_ONCE, len(ids)))
-            if (here := np.isin(indices, part)).any():
-                logprobs = self._recent(tuple(source), tuple(ids), part, share)
-                found[here] = logprobs[indices[here] - start, tokens[here]].numpy(force=True)
-        if not np.isfinite(found).all():
-            raise DlmError("the model gave non-finite probabilities", "Try --dtype float32, and check the weights")
-        return found
+        text = tuple(source), tuple(ids), share
+        known = self._recent.get(text, {})
+        if not all(each in known for each in asked):
+            # The text's own tokens come with the same pass.
+            wanted = [*asked, *((index, ids[index]) for index in range(min(asked)[0], len(ids)))]
+            known = dict(zip(wanted, self._logprobs(source, ids, wanted, share), strict=True))
+            self._recent = dict([*self._recent.items()][-1:]) | {text: known}
+        return np.array([known[each] for each in asked])
 
     def gradients(
         self,
@@ -86,8 +84,19 @@ class GradientModel:
             parts += torch.autograd.grad(scores, inputs, each_alone, is_grads_batched=True)
         return torch.cat(parts).float().numpy(force=True)
 
-    def _distributions(self, source: Sequence[int], ids: Sequence[int], indices: range, share: float) -> Any:
-        return self._logits(source, ids, self._inputs(source, ids, share), list(indices)).log_softmax(-1)
+    def _logprobs(
+        self, source: Sequence[int], ids: Sequence[int], asked: Sequence[tuple[int, int]], share: float
+    ) -> Floats:
+        inputs, (indices, tokens) = self._inputs(source, ids, share), np.array(asked).T
+        found = np.empty(len(asked))
+        needed = np.unique(indices)
+        for part in np.split(needed, range(POSITIONS_AT_ONCE, len(needed), POSITIONS_AT_ONCE)):
+            logprobs = self._logits(source, ids, inputs, part.tolist()).log_softmax(-1)
+            here = np.isin(indices, part)
+            found[here] = logprobs[np.searchsorted(part, indices[here]), tokens[here]].numpy(force=True)
+        if not np.isfinite(found).all():
+            raise DlmError("the model gave non-finite probabilities", "Try --dtype float32, and check the weights")
+        return found
 
     @property
     def _baseline(self) -> torch.Tensor:

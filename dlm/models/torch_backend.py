@@ -69,7 +69,7 @@ class TorchBackend(HookedBackend):
 
     def new_cache(self, rows: int, length: int) -> TorchCache:
         return_freed_memory()
-        return TorchCache(self.module.config, rows, length)
+        return TorchCache(self.module.config, self.module.device, rows, length)
 
     def call_model(self, tokens: torch.Tensor, cache: TorchCache | None) -> torch.Tensor:
         cached = {} if cache is None else {self._cache_argument: cache.inner}

@@ -35,7 +35,8 @@ class _ReservedLayer(DynamicLayer):  # type: ignore[misc]
 
 
 class TorchCache:
-    def __init__(self, config: Any, rows: int, length: int) -> None:
+    def __init__(self, config: Any, device: torch.device, rows: int, length: int) -> None:
+        self._device = device
         self.inner = DynamicCache(config=config)
         self.inner.layers = [
             _ReservedLayer(rows, length) if type(layer) is DynamicLayer else layer for layer in self.inner.layers
@@ -46,6 +47,6 @@ class TorchCache:
         moved = np.flatnonzero(parents != np.arange(len(parents)))
         for layer in self.inner.layers[layers.start : layers.stop]:
             if not isinstance(layer, _ReservedLayer):
-                layer.reorder_cache(torch.from_numpy(parents))
+                layer.reorder_cache(sent(parents, self._device))
             elif len(moved):
                 layer.copy_rows(parents[moved], moved)

@@ -31,8 +31,8 @@ class WordEncoder:
         with loading(self.name):
             tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
             module = load_module(AutoModel, checkpoint, hardware.device, "float32", trust_remote_code=False)
-        if module.config.is_encoder_decoder or not tokenizer.is_fast:
-            raise DlmError(f"{self.name} is not an encoder with a fast tokenizer", "Choose another --encoder")
+        if module.config.is_encoder_decoder or not tokenizer.is_fast or tokenizer.pad_token is None:
+            raise DlmError(f"{self.name} is not an encoder with a fast, padding tokenizer", "Choose another --encoder")
         blocks = find_blocks(module)
         del blocks[max(len(blocks) // 2, 1) :]  # Later ones serve the sentence, not its words.
         if "bfloat16" in hardware.fast_dtypes:

@@ -56,11 +56,11 @@ def run_align(
     aligned, scored_links, steps = [], [], []
     for index, pair in enumerate(pairs):
         with located(pair.source):
+            found = _steps(pair, sides[index], links[index], settings, explainer)
             texts = [
                 _scored(text, side, explainer, shifts)
                 for text, side in zip((pair.target, pair.contrast), sides[index], strict=True)
             ]
-            found = _steps(pair, texts[0], texts[1], links[index], settings, explainer)
         aligned.append(_described(pair, texts, words[index], links[index]))
         steps += [step.model_copy(update={"pair": index}) for step in found]
         scored_links += [_scored_link(index, link, aligned[-1]) for link in links[index]]
@@ -141,16 +141,16 @@ def _scored(text: str, side: Side | None, explainer: Explainer | None, shifts: d
 
 def _steps(
     pair: TextPair,
-    target: ScoredText,
-    contrast: ScoredText,
+    sides: tuple[Side | None, Side | None],
     links: Sequence[Link],
     settings: AlignSettings,
     explainer: Explainer | None,
 ) -> list[Step]:
-    if not (target.side and contrast.side and explainer):
+    target, contrast = sides
+    if not (target and contrast and explainer):
         return []
-    partners = pair_tokens(target.side, contrast.side, _alignments(pair, settings), links)
-    return steps_of(target.side, contrast.side, partners, explainer.model, settings.prefix, settings.attribute)
+    partners = pair_tokens(target, contrast, _alignments(pair, settings), links)
+    return steps_of(target, contrast, partners, explainer.model, settings.prefix, settings.attribute)
 
 
 def _described(

@@ -110,7 +110,7 @@ def _tables(source: Source) -> dict[str, Any]:
     try:
         with located(source.name), parsing():
             # tomllib takes time and memory in the square of a dotted key's length.
-            if re.search(rf"(?:\.[^.=\n]+){{{MAX_NESTING}}}", text):
+            if re.search(rf"(?:\.[^.=,\n]+){{{MAX_NESTING}}}", text):
                 raise too_deep()
             tables = fields_of(tomllib.loads(text))
             return {name: fields_of(table) if isinstance(table, dict) else table for name, table in tables.items()}

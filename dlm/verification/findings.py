@@ -116,7 +116,12 @@ def _of_records(tests: Tests, context: Context) -> Iterator[str]:
     records = [each.record for each in context.replays]
     if filler := sum(record.placeholders for record in records):
         yield f"Left out {filler} placeholder log-probabilities, such as speculative decoding leaves."
-    if not tests.paired:
+    if not tests.paired and any(token.logprob is not None for record in records for token in record.tokens):
+        yield (
+            "The log-probabilities could not be compared, so only the text was tested: their tokens do not spell "
+            "the reply, or they were taken after truncation or a penalty."
+        )
+    elif not tests.paired:
         yield "There are no log-probabilities to compare, so only the text could be tested."
     if undeclared := sum(record.temperature is None or not record.plainly_sampled for record in records):
         yield f"The text of {undeclared} replies is untested: they declare no temperature, or a penalty or grammar."

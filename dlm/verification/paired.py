@@ -115,11 +115,18 @@ def _unscaled(evidence: Evidence) -> tuple[Floats, float | None]:
                 reported[declared == temperature], scaled_by, best = values, float(candidate), gap / 2
     # Truncating or heating the sampler moves the normaliser in ways that a lone value cannot be cleared of.
     lone = np.isfinite(reported - evidence.recomputed).sum(axis=1) == 1
-    raised = (reported - evidence.recomputed)[lone, 0]
+    raised = (reported - evidence.recomputed)[:, 0]
+    raised = raised[lone & ~(raised > _most_raised_by_truncating(evidence))]
     if len(raised) >= MIN_POSITIONS * 4 and np.nanmin(raised) > -0.05 and np.nanmean(raised) > 0.05:
         reported[lone] = np.nan
     reported[lone & (declared > 1)] = np.nan
     return reported, scaled_by
+
+
+def _most_raised_by_truncating(evidence: Evidence) -> Floats:
+    """A sampler that kept the written token kept every likelier one. A margin of 1 covers rounding."""
+    kept = np.sum(np.exp(evidence.top), axis=1, where=evidence.top >= evidence.emitted[:, None])
+    return np.where(evidence.temperature == 1, 1 - np.log(np.maximum(kept, 1e-9)), np.inf)
 
 
 def _before(evidence: Evidence, temperature: float) -> Floats:

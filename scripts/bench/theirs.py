@@ -19,7 +19,9 @@ def load(name, dtype, padding_side="left"):
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model = AutoModelForCausalLM.from_pretrained(name, dtype=getattr(torch, dtype))
     model.generation_config.eos_token_id = None
-    return model.to(device()).eval().requires_grad_(False), tokenizer
+    model.to(device()).eval().requires_grad_(False)
+    model(torch.zeros((1, 2), dtype=torch.long, device=model.device))  # dlm's loading warms it up too.
+    return model, tokenizer
 
 
 def rendered(tokenizer, prompt):
@@ -137,6 +139,7 @@ def align_simalign(job):
     from simalign import SentenceAligner
 
     aligner = SentenceAligner("google-bert/bert-base-multilingual-cased", matching_methods="i", device=device().type)
+    aligner.get_word_aligns(["one"], ["uno"])
     return lambda: len([aligner.get_word_aligns(a.split(), b.split()) for a, b in job.bitext()])
 
 

@@ -4,26 +4,30 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dlm.errors import DlmError, summarise
 from dlm.formats.source import MAX_INPUT_BYTES, Source, located
-from dlm.steering.pairs import refuse_safety
 
 JSON, SPREADSHEETS = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
 DELIMITERS = ",;\t|"
 UNIT_SEPARATOR = "\x1f"
 ROWS_ABOVE_THE_HEADER = 20
 
+Check = Callable[[list[str]], None]
+"""Sees the cells that belong to no record: those above the header, or in a column with no name."""
 
-def records_of(source: Source, required: Sequence[Sequence[str]]) -> Iterator[tuple[str, Any]]:
+
+def records_of(
+    source: Source, required: Sequence[Sequence[str]], check_margins: Check = lambda cells: None
+) -> Iterator[tuple[str, Any]]:
     """The records of Parquet, JSON or a spreadsheet, told apart by content."""
     if is_parquet(source):
         return _parquet_records(source)
     if source.suffix in JSON or (source.suffix not in SPREADSHEETS and source.text.lstrip()[:1] in ("{", "[", "")):
         return source.records()
-    return _spreadsheet_records(source, required)
+    return _spreadsheet_records(source, required, check_margins)
 
 
 def is_parquet(source: Source) -> bool:
@@ -45,7 +49,9 @@ def _parquet_records(source: Source) -> Iterator[tuple[str, Any]]:
         raise DlmError(f"{source.name} is damaged ({summarise(error)})", "Write the Parquet file again") from error
 
 
-def _spreadsheet_records(source: Source, required: Sequence[Sequence[str]]) -> Iterator[tuple[str, Any]]:
+def _spreadsheet_records(
+    source: Source, required: Sequence[Sequence[str]], check_margins: Check
+) -> Iterator[tuple[str, Any]]:
     """The rows under the header, which is the first row to name one column of each required group."""
     csv.field_size_limit(MAX_INPUT_BYTES)
     delimiter, header_line, header = _find_header(source, required)
@@ -53,7 +59,7 @@ def _spreadsheet_records(source: Source, required: Sequence[Sequence[str]]) -> I
         place, cells = source.place(line), [cell for cell in row if cell.strip()]
         unnamed = [cell for name, cell in itertools.zip_longest(header, row, fillvalue="") if not name and cell.strip()]
         with located(place):
-            refuse_safety(cells if line < header_line else unnamed)
+            check_margins(cells if line < header_line else unnamed)
         if line <= header_line or not cells or _names(row) == header:
             continue
         if any(cell.strip() for cell in row[max(i for i, name in enumerate(header) if name) + 1 :]):
@@ -62,14 +68,17 @@ def _spreadsheet_records(source: Source, required: Sequence[Sequence[str]]) -> I
 
 
 def _find_header(source: Source, required: Sequence[Sequence[str]]) -> tuple[str, int, list[str]]:
-    for delimiter in DELIMITERS:
-        for line, row in itertools.islice(_rows(source, delimiter, strict=False), ROWS_ABOVE_THE_HEADER):
-            names = _names(row)
-            if all(set(group) & set(names) for group in required):
-                if repeated := [name for name in names if name and names.count(name) > 1]:
-                    raise DlmError(f"{source.place(line)} names the column `{repeated[0]}` twice", "Rename one")
-                # With one column, a spreadsheet that splits at semicolons leaves its commas unquoted.
-                return delimiter if len(names) > 1 else UNIT_SEPARATOR, line, names
+    candidates = [
+        (line, delimiter, _names(row))
+        for delimiter in DELIMITERS
+        for line, row in itertools.islice(_rows(source, delimiter, strict=False), ROWS_ABOVE_THE_HEADER)
+    ]
+    for line, delimiter, names in sorted(candidates, key=lambda candidate: candidate[0]):
+        if all(set(group) & set(names) for group in required):
+            if repeated := [name for name in names if name and names.count(name) > 1]:
+                raise DlmError(f"{source.place(line)} names the column `{repeated[0]}` twice", "Rename one")
+            # With one column, a spreadsheet that splits at semicolons leaves its commas unquoted.
+            return delimiter if len(names) > 1 else UNIT_SEPARATOR, line, names
     wanted = " and ".join(f"`{group[0]}`" for group in required)
     raise DlmError(f"{source.name} is not JSON, and has no header row with {wanted}", "Add one, or check the file")
 
