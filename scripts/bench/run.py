@@ -61,10 +61,10 @@ def side(job, script, name):
     return replace(timing, **json.loads(timing.printed.splitlines()[-1]))
 
 
-def ours(job, case):
+def ours(job, case, api_only):
     """The work through the API; the process and its memory through the real command, where there is one."""
     alone = side(job, "ours.py", case)
-    if not hasattr(commands, case):
+    if api_only or not hasattr(commands, case):
         return alone
     whole = timed(job, sys.executable, "-m", "dlm", *getattr(commands, case)(job), exits=(0, 3, 4))
     return replace(whole, work=alone.work, units=alone.units)
@@ -88,10 +88,13 @@ def applies(peer, job):
     return ONLY_ON.get(peer, job.backend) == job.backend
 
 
-def compare(job, case, peers, rounds):
+def compare(job, case, peers, arguments):
     if case == "verify":
         side(job, "ours.py", "write_replies")
-    runs = [{"dlm": ours(job, case)} | {peer: theirs(job, case, peer) for peer in peers} for _ in range(rounds)]
+    runs = [
+        {"dlm": ours(job, case, arguments.api_only)} | {peer: theirs(job, case, peer) for peer in peers}
+        for _ in range(arguments.rounds)
+    ]
     best = {name: min((run[name] for run in runs), key=lambda timing: timing.work) for name in runs[0]}
     for name, timing in best.items():
         work, process = timing.work / best["dlm"].work, timing.process / best["dlm"].process
@@ -122,6 +125,7 @@ def main():
     parser.add_argument("--models", nargs="+", default=MODELS[:1], help=f"`all` is {', '.join(MODELS)}")
     parser.add_argument("--sizes", nargs="+", type=float, default=[1], help="multiples of the usual input")
     parser.add_argument("--peers", nargs="*", help="only these; with none named, dlm alone")
+    parser.add_argument("--api-only", action="store_true", help="do not run dlm's command as well")
     parser.add_argument("--backend", choices=["torch", "mlx"], help="default: as dlm chooses")
     parser.add_argument("--rounds", type=int, default=1, help="the best round of each side counts")
     parser.add_argument("--bitext", help="`a ||| b` lines for align; default: the bundled pairs, across languages")
@@ -138,7 +142,7 @@ def main():
                 for case in arguments.cases or PEERS:
                     wanted = PEERS[case] if arguments.peers is None else arguments.peers
                     peers = [peer for peer in PEERS[case] if peer in wanted and applies(peer, job)]
-                    time_startup(job) if case == "startup" else compare(job, case, peers, arguments.rounds)
+                    time_startup(job) if case == "startup" else compare(job, case, peers, arguments)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from dlm.runs.align import DEFAULT_ENCODER
 from dlm.runs.judges import DEFAULT_JUDGE
 
 ROOT = Path(__file__).parents[2]
+GIT_URL = "git+" + ROOT.as_uri().replace("file://", "file://localhost")
 MODEL = "distilbert/distilgpt2"
 MANIFEST = f'sweep = {{ n_prompts = 2, max_tokens = 4, judge = "none" }}\nmodels = [{{ id = "{MODEL}" }}]'
 EVERY_COMMAND = f"""
@@ -89,9 +90,9 @@ def test_from_a_wheel_and_then_each_extra_by_the_command_that_dlm_names(tmp_path
 
 def test_from_a_git_url_and_then_with_the_extras(tmp_path, serve, checkpoint):
     user = Environment(tmp_path)
-    user.run(f"pip install git+{ROOT.as_uri()}")
+    user.run(f"pip install {GIT_URL}")
     user.runs_every_command_offline(serve)
-    user.run(f"pip install 'dlm-toolchain[cluster,mlx] @ git+{ROOT.as_uri()}'")
+    user.run(f"pip install 'dlm-toolchain[cluster,mlx] @ {GIT_URL}'")
     user.runs_the_extras(checkpoint())
 
 
