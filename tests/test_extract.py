@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import dlm
 from dlm.formats.corpora import TRAITS, probes, scale_texts
+from dlm.models.reading import read_states
 
 PAIRS = [
     {"prompt": "How was it?", "chosen": "AAA BBB CAB", "rejected": "xxx yyy zxy"},
@@ -49,6 +50,23 @@ def test_batch_size_and_padding_do_not_change_the_vector(model, monkeypatch):
     batched = vector()
     monkeypatch.setattr(model.backend, "capacity", replace(model.backend.capacity, batch_bytes=1))
     np.testing.assert_allclose(vector(), batched, atol=1e-4)
+
+
+def test_a_pair_of_only_sinks_is_left_out_and_named(model):
+    pairs = [dlm.Pair(prompt="Go.", chosen=chosen, rejected=rejected) for chosen, rejected in ("Aa", "Bb", "Cc", "Dd")]
+    sides = [model.tokenizer.encode_example("Go.", text) for pair in pairs for text in (pair.chosen, pair.rejected)]
+    norms = np.array([np.linalg.norm(states) for _, states in sorted(read_states(model, sides, [2]))])
+    scale = dlm.Workbench(model).scales([2])[2]
+
+    def extracted(pairs, sinks_above):
+        return dlm.extract(model, pairs, {2: scale.model_copy(update={"full_norm": sinks_above / 5})}, "mean")
+
+    found, sunk = extracted(pairs, np.sort(norms)[-2:].mean()), norms.argmax() // 2
+    others = extracted(pairs[:sunk] + pairs[sunk + 1 :], 2 * norms.max())
+    assert (found.sink_pairs, others.sink_pairs) == ([sunk], [])
+    np.testing.assert_allclose(found.directions[0].direction, others.directions[0].direction, atol=1e-5)
+    with pytest.raises(dlm.DlmError, match="attention-sink"):
+        extracted(pairs, 0)
 
 
 def test_all_layers_in_one_pass_equal_each_alone(cli, checkpoint, jsonl):

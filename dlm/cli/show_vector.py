@@ -34,6 +34,9 @@ def show_vector(vector: VectorArtifact, pairs: Sequence[Pair] = ()) -> None:
         show(f"Swing in the trait at equal cost, by layer: {swings}")
     if vector.unstable_layers:
         notice(f"Left out, since their sign is unstable: layers {', '.join(map(str, vector.unstable_layers))}.")
+    if vector.sink_pairs and pairs:
+        first = pairs[vector.sink_pairs[0]].source
+        notice(f"Left out where a reply is only attention sinks: {len(vector.sink_pairs)} pairs. The first: {first}.")
     if abs(gap := vector.length_gap or 0) >= LARGE_LENGTH_GAP:
         side = "longer" if gap > 0 else "shorter"
         notice(f"Chosen replies are {abs(gap):.0f} tokens {side} on average, so the vector may steer length too.")

@@ -19,6 +19,8 @@ class Extraction(Value):
     directions: list[Direction]
     unstable_layers: list[int] = []
     """Layers that were asked for and have no direction, since its sign would be unstable."""
+    sink_pairs: list[int] = []
+    """The indices of pairs that count for nothing at some layer, where a side has only attention sinks to pool."""
     length_gap: float | None = None
     """How many tokens longer the chosen replies are, on average. A large gap makes length part of the trait."""
 
@@ -37,6 +39,10 @@ def extract(
         raise DlmError("there are no pairs", "Give at least one")
     sides = [side for number, pair in enumerate(pairs, 1) for side in _sides(model, pair, number, pooling)]
     differences = _pooled_differences(model, sides, scales, progress)
+    sunk = np.isnan(differences[..., 0])
+    if sunk.all(axis=1).any():
+        raise DlmError("every pair has a reply of only attention-sink tokens", "Give each reply a few words")
+    differences[sunk] = 0
     directions, unstable = [], {}
     for (layer, scale), stack in zip(scales.items(), differences, strict=True):
         try:
@@ -51,6 +57,7 @@ def extract(
         n_pairs=len(pairs),
         directions=directions,
         unstable_layers=list(unstable),
+        sink_pairs=np.flatnonzero(sunk.any(axis=0)).tolist(),
         length_gap=np.mean(lengths[::2] - lengths[1::2]),
     )
 
@@ -78,7 +85,7 @@ def _pooled_differences(model: Model, sides: Sequence[Pooled], scales: dict[int,
 
 
 def _pooled(states: Floats, scales: Sequence[Scale]) -> Floats:
-    kept = ~np.array([scale.is_sink(layer) for scale, layer in zip(scales, states, strict=True)], bool)
-    if not kept.any(axis=1).all():
-        raise DlmError("a reply consists only of attention-sink tokens", "Give each reply a few words")
-    return np.asarray(states.mean(axis=1, where=kept[..., None]))
+    """NaN at a layer where every token is a sink, whose state would drown all the other pairs."""
+    kept = ~np.array([scale.is_sink(layer) for scale, layer in zip(scales, states, strict=True)], bool)[..., None]
+    counts = kept.sum(axis=1).astype(np.float32)
+    return np.asarray(states.sum(axis=1, where=kept) / np.where(counts, counts, np.nan))
