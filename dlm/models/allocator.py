@@ -1,4 +1,4 @@
-"""Settings for the whole process that spare a CPU its page faults, which would cost a tenth of the time."""
+"""Settings for the whole process that keep memory flat on a CPU, and spare it page faults."""
 
 import ctypes
 import os
@@ -14,11 +14,14 @@ def ask_for_huge_pages() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
-def keep_freed_memory() -> None:
-    """Otherwise glibc hands each pass's activations back to the system, and the next pass faults them in again."""
+def tune_cpu_memory() -> None:
     # Weights loaded on other threads sit in heaps that packing cannot reuse, which doubles their memory.
     os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
+    # oneDNN keeps a compiled kernel for every batch shape: by default a thousand, in hundreds of megabytes.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "64")
     if _GLIBC:
+        # Otherwise each pass's activations go back to the system, and the next pass faults them in again.
         _GLIBC.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
         _GLIBC.mallopt(M_TRIM_THRESHOLD, 128 * 2**20)
 

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 from transformers.pytorch_utils import Conv1D
 
 from dlm.errors import DlmError, summarise
-from dlm.models.allocator import keep_freed_memory, return_freed_memory
+from dlm.models.allocator import return_freed_memory, tune_cpu_memory
 from dlm.models.blocks import HookedBackend
 from dlm.models.checkpoint import Checkpoint
 from dlm.models.hardware import Hardware
@@ -91,7 +91,7 @@ def load_module(
     auto_class: Any, checkpoint: Checkpoint, device: str, dtype: str, trust_remote_code: bool, **options: Any
 ) -> Any:
     if device == "cpu":
-        keep_freed_memory()
+        tune_cpu_memory()
     module, report = auto_class.from_pretrained(
         checkpoint.folder,
         dtype=getattr(torch, dtype),
