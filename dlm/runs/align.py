@@ -56,6 +56,7 @@ def run_align(
     aligned, scored_links, steps = [], [], []
     for index, pair in enumerate(pairs):
         with located(pair.source):
+            # Steps first: their passes also give all that the words need.
             found = _steps(pair, sides[index], links[index], settings, explainer)
             texts = [
                 _scored(text, side, explainer, shifts)
