@@ -13,8 +13,8 @@ import numpy as np
 
 import dlm
 from dlm.alignment.error_rate import error_rate
-from dlm.formats.contrasts import parse_bitext
-from dlm.runs.align import gold_for
+from dlm.alignment.jobs.align import gold_for
+from dlm.alignment.readers import parse_bitext
 
 TOKENIZERS = ("openai-community/gpt2", "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct")
 

@@ -13,7 +13,7 @@ import numpy as np
 from verify_pools import PROMPTS, SMALL
 
 import dlm
-from dlm.formats.samples import Traffic
+from dlm.verification.readers import Traffic
 
 REPLIES, TOKENS = 2, 64
 PEER_PYTHON = Path(__file__).parents[1] / ".peers" / "bin" / "python"

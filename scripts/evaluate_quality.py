@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 
 import dlm
-from dlm.formats.corpora import probes
-from dlm.runs.judges import DEFAULT_JUDGE, make_judge
+from dlm.files.corpora import probes
 from dlm.steering.direction import unit_shifts
 from dlm.steering.effect import swings
+from dlm.steering.jobs.judges import DEFAULT_JUDGE, make_judge
 from dlm.steering.limits import WAVES, first_limit
-from dlm.steering.orders import run_alone
+from dlm.steering.searches import run_alone
 from dlm.steering.trials import Trials
 
 ROOT = Path(__file__).parents[1]

@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 import dlm
-from dlm.formats.corpora import scale_texts
+from dlm.files.corpora import scale_texts
 
 
 def main() -> None:

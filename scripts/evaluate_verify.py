@@ -13,17 +13,17 @@ import numpy as np
 from scipy.stats import binomtest
 from verify_pools import FOLDER, GPT2, LARGE, PYTHIA, SEED, SMALL, kept, model, records, scored
 
-from dlm.formats.journal import Journal
-from dlm.runs.connect import connect
-from dlm.runs.referees import RemoteReferee
+from dlm.endpoints.connect import connect
+from dlm.files.journal import Journal
 from dlm.verification.emitted import suspect_test
 from dlm.verification.evidence import gather
 from dlm.verification.findings import Context
+from dlm.verification.jobs.referees import RemoteReferee
 from dlm.verification.noise import WEIGHT_BITS, measured_noise, remote_noise
+from dlm.verification.odds import band_of
 from dlm.verification.replay import replay
 from dlm.verification.verdict import logic_metrics, run_tests
 from dlm.verification.vocabulary import LocalVocabulary
-from dlm.verification.weighing import band_of
 
 RESAMPLED_TRIALS, REMOTE_REPLIES, LOGIC_POSITIONS = 300, 60, 20
 random = np.random.default_rng(SEED)

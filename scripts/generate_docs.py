@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from dlm.cli.app import app
-from dlm.values import Value
+from dlm.datatypes import Value
 
 INTRODUCTION = "# Commands\n\n`make docs` generates this page from `dlm --help`.\n"
 
@@ -19,7 +19,7 @@ def help_of(*command):
 def schemas():
     # Reading docstrings from the source would slow every start, so only this script asks for it.
     Value.model_config["use_attribute_docstrings"] = True
-    from dlm.formats.kinds import KINDS
+    from dlm.report.kinds import KINDS
 
     for artifact in KINDS:
         schema = artifact.model_json_schema()

@@ -16,7 +16,7 @@ import gguf
 import httpx
 from safetensors.torch import load_file
 
-from dlm.models.checkpoint import find_checkpoint
+from dlm.checkpoints.checkpoint import find_checkpoint
 
 TOOLS = Path(__file__).parents[1] / ".tools"
 

@@ -14,13 +14,13 @@ import llama_cpp
 import numpy as np
 
 import dlm
-from dlm.formats.artifacts import parse_artifact
-from dlm.formats.corpora import audit_prompts
-from dlm.formats.prompts import parse_prompts
-from dlm.formats.samples import SampleArtifact
-from dlm.runs.connect import connect
-from dlm.runs.sample import SampleSettings, sample_endpoint, sample_locally
+from dlm.endpoints.connect import connect
+from dlm.files.corpora import audit_prompts
+from dlm.files.envelope import parse_artifact
+from dlm.files.prompts import parse_prompts
 from dlm.verification.evidence import Evidence, gather
+from dlm.verification.jobs.sample import SampleSettings, sample_endpoint, sample_locally
+from dlm.verification.readers import SampleArtifact
 from dlm.verification.reference import LocalReference
 from dlm.verification.replay import replay
 

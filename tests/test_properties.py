@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from mock_server import chat
 
 import dlm
-from dlm.formats.artifacts import parse_artifact
-from dlm.formats.contrasts import parse_bitext, parse_contrasts
-from dlm.formats.kinds import KINDS
-from dlm.formats.pairs import parse_pairs
-from dlm.formats.prompts import parse_prompts
-from dlm.models.decoding import Request, generate
-from dlm.models.drawing import Decoding
-from dlm.runs.manifest import parse_manifest
+from dlm.alignment.readers import parse_bitext, parse_contrasts
+from dlm.engine.generation import Request, generate
+from dlm.engine.sampler import Decoding
+from dlm.files.envelope import parse_artifact
+from dlm.files.prompts import parse_prompts
+from dlm.report.kinds import KINDS
+from dlm.steering.readers.pairs import parse_pairs
+from dlm.studies.manifest import parse_manifest
 from dlm.verification.matching import match_texts
 from dlm.verification.replay import replay
 from dlm.verification.vocabulary import LocalVocabulary

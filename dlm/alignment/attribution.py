@@ -10,7 +10,7 @@ import numpy as np
 
 from dlm.alignment.pairing import Partners
 from dlm.alignment.tokens import Side
-from dlm.values import Floats
+from dlm.datatypes import Floats
 
 Method = Literal["saliency", "input_x_gradient", "integrated_gradients"]
 Prefix = Literal["own", "shared"]

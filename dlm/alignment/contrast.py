@@ -10,8 +10,8 @@ from dlm.alignment.links import Link
 from dlm.alignment.pairing import Alignments, Origin, Partners
 from dlm.alignment.tokens import Side
 from dlm.alignment.words import Span, Word
-from dlm.models.tokenizer import Prompt
-from dlm.values import Floats, Value
+from dlm.checkpoints.tokenizer import Prompt
+from dlm.datatypes import Floats, Value
 
 
 @dataclass(frozen=True)

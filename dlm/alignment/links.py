@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import convolve
 
 from dlm.alignment.words import Span, Word
-from dlm.values import Floats, Ints, Progress, Value, silent
+from dlm.datatypes import Floats, Ints, Progress, Value, silent
 
 Pieces = tuple[Floats, Ints]
 """A vector for each piece of a text, and the word that each piece belongs to."""

@@ -6,8 +6,8 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from dlm.alignment.words import Span
+from dlm.checkpoints.tokenizer import Prompt, Tokenizer, as_text
 from dlm.errors import DlmError
-from dlm.models.tokenizer import Prompt, Tokenizer, as_text
 
 
 @dataclass(frozen=True)

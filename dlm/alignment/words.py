@@ -2,8 +2,8 @@
 
 import regex
 
+from dlm.datatypes import Value
 from dlm.errors import DlmError
-from dlm.values import Value
 
 MAX_WORDS, MAX_CHARACTERS = 4000, 200_000
 

@@ -10,7 +10,7 @@ from dlm.cli import options
 
 if TYPE_CHECKING:
     from dlm.alignment.contrast import TextPair
-    from dlm.formats.source import Source
+    from dlm.files.source import Source
 
 
 def align(
@@ -71,15 +71,15 @@ def align(
     options.at_most_one({"--gold": gold, "--encoder none": (encoder or "").lower() == "none"})
     options.only_with("--gold", gold, {"--gold-base": gold_base})
 
-    from dlm.cli.delivery import Delivery
+    from dlm.alignment.jobs.align import DEFAULT_ENCODER, AlignSettings, gold_for, run_align
+    from dlm.alignment.jobs.explainer import Explainer
+    from dlm.alignment.readers import parse_alignments
+    from dlm.cli.output import Delivery
     from dlm.cli.show_alignment import show_alignment, show_pharaoh, warn_of_alignment
     from dlm.cli.terminal import notice, progress_bar
-    from dlm.formats.contrasts import parse_alignments
-    from dlm.formats.source import Source
-    from dlm.models.loading import Runtime
-    from dlm.runs.align import DEFAULT_ENCODER, AlignSettings, gold_for, run_align
-    from dlm.runs.explainer import Explainer
-    from dlm.runs.vectors import VectorFile
+    from dlm.engine.loading import Runtime
+    from dlm.files.source import Source
+    from dlm.steering.jobs.vectors import VectorFile
 
     samples = [Path(text) for text in (target, contrast) if text and _names_a_sample(text)]
     if not samples and target and contrast and os.path.isfile(target) and os.path.isfile(contrast):  # noqa: PTH113
@@ -124,8 +124,8 @@ def _read(
     bitext: Path | None,
 ) -> tuple[list["TextPair"], list["Source"]]:
     from dlm.alignment.contrast import TextPair
-    from dlm.formats.contrasts import pair_samples, parse_bitext, parse_contrasts
-    from dlm.formats.source import Source
+    from dlm.alignment.readers import pair_samples, parse_bitext, parse_contrasts
+    from dlm.files.source import Source
 
     if path := pairs or bitext:
         source = Source.read(path)

@@ -21,9 +21,9 @@ def export(
     import shlex
 
     from dlm.cli.terminal import notice, show
-    from dlm.formats.destination import Destination
-    from dlm.runs.export import run_export
-    from dlm.runs.vectors import VectorFile
+    from dlm.files.destination import Destination
+    from dlm.steering.jobs.export import run_export
+    from dlm.steering.jobs.vectors import VectorFile
 
     Destination.prepare(output, [file])
     dose = run_export(VectorFile.read(file), output, kappa, layer)

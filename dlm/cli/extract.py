@@ -55,14 +55,14 @@ def extract(
     layers = _layers(layer)
     states_layer = _only_layer(layers) if states else None
 
-    from dlm.cli.delivery import Delivery
+    from dlm.cli.output import Delivery
     from dlm.cli.show_vector import show_pooled, show_vector
     from dlm.cli.terminal import progress_bar
-    from dlm.formats.source import Source
-    from dlm.models.loading import Runtime, load_model, tokenizer_of
-    from dlm.runs.extract import ExtractSettings, PairSet, extract_from_states, run_extract
-    from dlm.runs.judges import DEFAULT_JUDGE
-    from dlm.runs.workbench import Workbench
+    from dlm.engine.loading import Runtime, load_model, tokenizer_of
+    from dlm.files.source import Source
+    from dlm.steering.jobs.extract import ExtractSettings, PairSet, extract_from_states, run_extract
+    from dlm.steering.jobs.judges import DEFAULT_JUDGE
+    from dlm.steering.jobs.workbench import Workbench
 
     delivery = Delivery(output, as_json, [pairs, negative, states], keep=not dry_run)
     if states:

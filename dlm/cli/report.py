@@ -16,7 +16,7 @@ def report(
         raise typer.BadParameter("the name must end in .html, .png, .svg or .pdf", param_hint="--output")
 
     from dlm.cli.terminal import notice
-    from dlm.formats.destination import Destination
+    from dlm.files.destination import Destination
     from dlm.report.collection import collect
     from dlm.report.render import render_image, render_page
 

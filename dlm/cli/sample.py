@@ -40,17 +40,17 @@ def sample(
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
     options.only_with("--endpoint", endpoint, {"--api-key": api_key, "--provider": provider})
 
-    from dlm.cli.delivery import Delivery
+    from dlm.cli.output import Delivery
     from dlm.cli.show_sample import show_sample
     from dlm.cli.terminal import notice, progress_bar
-    from dlm.formats.corpora import audit_prompts
-    from dlm.formats.prompts import parse_prompts
-    from dlm.formats.source import Source
-    from dlm.models.loading import Runtime, load_model
-    from dlm.runs.connect import connect
-    from dlm.runs.sample import SampleSettings, sample_endpoint, sample_locally
-    from dlm.runs.vectors import VectorFile
-    from dlm.runs.workbench import Workbench
+    from dlm.endpoints.connect import connect
+    from dlm.engine.loading import Runtime, load_model
+    from dlm.files.corpora import audit_prompts
+    from dlm.files.prompts import parse_prompts
+    from dlm.files.source import Source
+    from dlm.steering.jobs.vectors import VectorFile
+    from dlm.steering.jobs.workbench import Workbench
+    from dlm.verification.jobs.sample import SampleSettings, sample_endpoint, sample_locally
 
     delivery = Delivery(output, as_json, [prompts, *(steer or [])])
     sources = [Source.read(prompts)] if prompts else []

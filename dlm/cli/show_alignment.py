@@ -7,11 +7,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from dlm.alignment.artifacts import AlignedPair, AlignmentArtifact, ScoredLink
 from dlm.alignment.contrast import Step, arrow
 from dlm.alignment.pairing import Alignments
+from dlm.alignment.readers import pharaoh
 from dlm.cli.terminal import notice, number, plain, show, table
-from dlm.formats.alignments import AlignedPair, AlignmentArtifact, ScoredLink
-from dlm.formats.contrasts import pharaoh
 
 PAIRS_SHOWN, SHIFTS_SHOWN, STRONGEST_NAMED = 40, 8, 3
 NOTABLE_GAP = 0.003

@@ -1,9 +1,9 @@
 """A study in the terminal."""
 
 from dlm.cli.terminal import notice, plain, show, table
-from dlm.formats.studies import StudyArtifact
 from dlm.report.tables import STUDY_COLUMNS, fit_lines, study_rows
-from dlm.runs.study import Outcome
+from dlm.studies.artifacts import StudyArtifact
+from dlm.studies.jobs import Outcome
 
 
 def tell_of(outcome: Outcome) -> None:

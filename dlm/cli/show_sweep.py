@@ -8,9 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from dlm.cli.terminal import notice, number, plain, show, table
-from dlm.formats.vectors import SweepArtifact
+from dlm.steering.artifacts import SweepArtifact
 from dlm.steering.boundary import Interval
-from dlm.steering.curve import Budget, Strength
+from dlm.steering.schema import Budget, Strength
 
 BAR_CELLS_TO_BOUNDARY = 4
 LIMITS = {

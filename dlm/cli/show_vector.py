@@ -7,9 +7,9 @@ from operator import itemgetter
 import numpy as np
 from rich.text import Text
 
+from dlm.checkpoints.tokenizer import Tokenizer
 from dlm.cli.terminal import notice, number, plain, show, table
-from dlm.formats.vectors import VectorArtifact
-from dlm.models.tokenizer import Tokenizer
+from dlm.steering.artifacts import VectorArtifact
 from dlm.steering.pairs import Pair
 from dlm.steering.pooling import Pooling, pooled_sides
 

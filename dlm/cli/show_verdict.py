@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from dlm.cli.terminal import number, show
-from dlm.formats.verdicts import VerdictArtifact
+from dlm.verification.artifacts import VerdictArtifact
 
 COLOURS = {"PASS": "green", "LIKELY PASS": "green", "UNCERTAIN": "yellow", "LIKELY FAIL": "red", "FAIL": "red"}
 

@@ -20,13 +20,13 @@ def study(
     as_json: options.Json = False,
 ) -> None:
     """Run every sweep of a manifest, and summarise them. A rerun does only what is missing or changed."""
-    from dlm.cli.delivery import Delivery
+    from dlm.cli.output import Delivery
     from dlm.cli.show_study import show_study, tell_of
     from dlm.cli.terminal import progress_bar
-    from dlm.formats.source import Source
-    from dlm.models.loading import Runtime
-    from dlm.runs.cluster import run_on_dask
-    from dlm.runs.study import run_here, run_study
+    from dlm.engine.loading import Runtime
+    from dlm.files.source import Source
+    from dlm.studies.cluster import run_on_dask
+    from dlm.studies.jobs import run_here, run_study
 
     runtime = Runtime(backend, device, dtype, trust_remote_code=trust_remote_code)
     with progress_bar() as progress:

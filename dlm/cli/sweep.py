@@ -55,15 +55,15 @@ def sweep(
     options.at_most_one({"--alt": alt, "--prompts": prompts})
     strengths = None if kappas is None else _kappas(kappas)
 
-    from dlm.cli.delivery import Delivery
+    from dlm.cli.output import Delivery
     from dlm.cli.show_sweep import show_sweep, warn_of_sweep
     from dlm.cli.terminal import progress_bar
-    from dlm.formats.source import Source
-    from dlm.models.loading import Runtime, load_model
-    from dlm.runs.judges import DEFAULT_JUDGE
-    from dlm.runs.sweep import Variant, run_sweep
-    from dlm.runs.vectors import VectorFile
-    from dlm.runs.workbench import Workbench
+    from dlm.engine.loading import Runtime, load_model
+    from dlm.files.source import Source
+    from dlm.steering.jobs.judges import DEFAULT_JUDGE
+    from dlm.steering.jobs.sweep import Variant, run_sweep
+    from dlm.steering.jobs.vectors import VectorFile
+    from dlm.steering.jobs.workbench import Workbench
 
     variant = Variant(
         trait=trait or "tone",

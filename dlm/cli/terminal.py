@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from dlm.cli.escaping import one_line
-from dlm.values import Progress, silent
+from dlm.datatypes import Progress, silent
 
 PIPED_WIDTH = 120
 

@@ -57,17 +57,17 @@ def verify(
     options.only_with("--model", model, {"--steer": steer})
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
 
-    from dlm.cli.delivery import Delivery
+    from dlm.cli.output import Delivery
     from dlm.cli.show_verdict import show_verdict
     from dlm.cli.terminal import progress_bar
-    from dlm.formats.samples import parse_traffic
-    from dlm.formats.source import Source
-    from dlm.models.loading import Runtime
-    from dlm.runs.connect import connect
-    from dlm.runs.referees import LocalReferee, RemoteReferee
-    from dlm.runs.vectors import VectorFile
-    from dlm.runs.verify import VerifySettings, run_verify
-    from dlm.runs.workbench import Workbench
+    from dlm.endpoints.connect import connect
+    from dlm.engine.loading import Runtime
+    from dlm.files.source import Source
+    from dlm.steering.jobs.vectors import VectorFile
+    from dlm.steering.jobs.workbench import Workbench
+    from dlm.verification.jobs.referees import LocalReferee, RemoteReferee
+    from dlm.verification.jobs.verify import VerifySettings, run_verify
+    from dlm.verification.readers import parse_traffic
 
     delivery = Delivery(output, as_json, [replies, file, baseline, *(steer or [])])
     traffic = parse_traffic(Source.read(str(replies or file)))

@@ -13,7 +13,7 @@ import tenacity
 from dlm.endpoints.address import Address
 from dlm.endpoints.replies import error_in
 from dlm.errors import DlmError, summarise
-from dlm.outside_json import parsing, usable
+from dlm.files.outside_json import parsing, usable
 
 ATTEMPTS = 4
 FIRST_WAIT, LONGEST_WAIT = 0.5, 60

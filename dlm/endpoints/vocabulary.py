@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dlm.endpoints.client import Client
+from dlm.endpoints.records import Record
 from dlm.errors import DlmError
-from dlm.verification.records import Record
 
 
 @dataclass

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from dlm.errors import DlmError
-from dlm.formats.artifacts import Artifact, parse_artifact
-from dlm.formats.kinds import KINDS
-from dlm.formats.source import Source, located
-from dlm.formats.studies import Curve, StudyArtifact
-from dlm.formats.vectors import SweepArtifact
+from dlm.files.envelope import Artifact, parse_artifact
+from dlm.files.source import Source, located
+from dlm.report.kinds import KINDS
+from dlm.steering.artifacts import SweepArtifact
+from dlm.studies.artifacts import Curve, StudyArtifact
 
 
 @dataclass

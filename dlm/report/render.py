@@ -12,15 +12,15 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure, FigureBase
 
+from dlm.alignment.artifacts import AlignmentArtifact
 from dlm.errors import DlmError
-from dlm.formats.alignments import AlignmentArtifact
-from dlm.formats.artifacts import Artifact
-from dlm.formats.vectors import SweepArtifact
-from dlm.formats.verdicts import VerdictArtifact
+from dlm.files.envelope import Artifact
 from dlm.report import tables
 from dlm.report.collection import Collection
 from dlm.report.steering_figures import draw_scaling, draw_sweep
 from dlm.report.text_figures import draw_alignment, draw_verdict, heat_of
+from dlm.steering.artifacts import SweepArtifact
+from dlm.verification.artifacts import VerdictArtifact
 
 Drawing = Callable[[FigureBase], None]
 

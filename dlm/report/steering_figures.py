@@ -9,9 +9,9 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from dlm.formats.studies import Curve
-from dlm.formats.vectors import SweepArtifact
-from dlm.steering.curve import PUBLISHED_KAPPAS
+from dlm.steering.artifacts import SweepArtifact
+from dlm.steering.schema import PUBLISHED_KAPPAS
+from dlm.studies.artifacts import Curve
 
 _SUFFIXES = re.compile(r"(_(formal|polite|negtone|ita|alt|n\d+|rnd\d+|shuf\d+|Lf?[\d.]+|neg))+$")
 MARKERS = {"trait": "o", "random": "x", "shuffled": "+", "beyond the range": "^"}

@@ -7,8 +7,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from dlm.formats.alignments import AlignmentArtifact
-from dlm.formats.verdicts import VerdictArtifact
+from dlm.alignment.artifacts import AlignmentArtifact
+from dlm.verification.artifacts import VerdictArtifact
 from dlm.verification.verdict import Position
 
 LINE_CHARACTERS, REPLY_LINES, MOST_LABELS = 72, 8, 40

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dlm.values import Floats
+from dlm.datatypes import Floats
 
 RESAMPLES = 2000
 

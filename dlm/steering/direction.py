@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from dlm.datatypes import Floats, UnitVector, Value
 from dlm.errors import DlmError
-from dlm.values import Floats, UnitVector, Value
 
 Method = Literal["svd", "mean"]
 

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dlm.models.drawing import Decoding
-from dlm.models.protocol import Model
-from dlm.models.tokenizer import Prompt
+from dlm.checkpoints.tokenizer import Prompt
+from dlm.datatypes import Progress, silent
+from dlm.engine.model import Model
+from dlm.engine.sampler import Decoding
 from dlm.steering.direction import Direction, unit_shifts
 from dlm.steering.judge import Judge
 from dlm.steering.limits import boundary, first_limit
-from dlm.steering.orders import Search, run_together
+from dlm.steering.searches import Search, run_together
 from dlm.steering.trials import Trials
-from dlm.values import Progress, silent
 
 # Half of the budget's rise in NLL: about where a shipped vector works.
 COST_TAU = math.sqrt(2)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dlm.datatypes import Floats, Progress, Value, silent
+from dlm.engine.model import Model
+from dlm.engine.reading import read_states
 from dlm.errors import DlmError
-from dlm.models.protocol import Model
-from dlm.models.reading import read_states
 from dlm.steering.direction import Direction, Method, UnstableSignError, find_direction
 from dlm.steering.pairs import Pair
 from dlm.steering.pooling import DEFAULT_POOLING, Pooled, Pooling, pooled_sides
 from dlm.steering.scale import Scale
-from dlm.values import Floats, Progress, Value, silent
 
 
 class Extraction(Value):

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from dlm.checkpoints.tokenizer import Passage, Prompt
+from dlm.datatypes import Progress, Value, silent
+from dlm.engine.generation import Reply, Request, generate
+from dlm.engine.model import Model
+from dlm.engine.reading import read_logprobs
+from dlm.engine.sampler import Decoding
 from dlm.errors import DlmError
-from dlm.models.decoding import Reply, Request, generate
-from dlm.models.drawing import Decoding
-from dlm.models.protocol import Model
-from dlm.models.reading import read_logprobs
-from dlm.models.tokenizer import Passage, Prompt
 from dlm.steering.judge import Judge
 from dlm.steering.pairs import Pair
-from dlm.values import Progress, Value, silent
 
 PAIR_DECODING = Decoding(max_tokens=32, temperature=0.7)
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from pydantic import Field
 
+from dlm.datatypes import Floats, Value
 from dlm.errors import DlmError
 from dlm.steering.pairs import Pair
-from dlm.values import Floats, Value
 
 Judge = Callable[[Sequence[str]], Floats]
 """A score for each text, higher with more of the trait."""

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from dlm.datatypes import Floats
 from dlm.steering.boundary import first_crossing, nll_boundary, resampled_means
-from dlm.steering.orders import Search
+from dlm.steering.searches import Search
 from dlm.steering.trials import Trials
-from dlm.values import Floats
 
 # NLL falls in a loop and says nothing of silence, so these are watched too: the rise allowed over strength 0.
 DEGENERATION_MARGINS = {"repetition": 0.15, "early_stops": 0.25}

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import field_validator
 
+from dlm.datatypes import Value
 from dlm.errors import DlmError
-from dlm.values import Value
 
 # `policy: safety`, `policy = [tone, safety]`, `Policy_Safety`, `safety-policy`; not `policy: tone, topic: safety`.
 _SAFETY_POLICY = re.compile(r"polic(y|ies)([\W_]*|[\"'\s]*[:=][^:=]{0,200}?(?<![a-z]))safety|safety[\s_-]*policy")

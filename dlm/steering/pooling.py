@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Literal
 
+from dlm.checkpoints.tokenizer import Passage, Tokenizer
 from dlm.errors import DlmError
-from dlm.models.tokenizer import Passage, Tokenizer
 from dlm.steering.pairs import Pair
 
 Pooling = Literal["mean", "last", "diff"]

@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from dlm.datatypes import Floats
 from dlm.steering.boundary import first_crossing
 from dlm.steering.limits import holds_up
-from dlm.steering.orders import Search
+from dlm.steering.searches import Search
 from dlm.steering.trials import Trials
-from dlm.values import Floats
 
 Basis = Literal["tone", "half_budget"]
 

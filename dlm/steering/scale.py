@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dlm.checkpoints.tokenizer import Passage
+from dlm.datatypes import Flags, Floats, Value
+from dlm.engine.model import Model
+from dlm.engine.reading import read_states
 from dlm.errors import DlmError
-from dlm.models.protocol import Model
-from dlm.models.reading import read_states
-from dlm.models.tokenizer import Passage
-from dlm.values import Flags, Floats, Value
 
 # Sinks are tens to hundreds of times the median norm; ordinary tokens stay within about twice.
 SINK_NORM_RATIO = 5

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dlm.models.decoding import Reply
-from dlm.models.drawing import Decoding
-from dlm.models.tokenizer import Tokenizer
+from dlm.checkpoints.tokenizer import Tokenizer
+from dlm.datatypes import Floats
+from dlm.engine.generation import Reply
+from dlm.engine.sampler import Decoding
 from dlm.steering.judge import Judge
-from dlm.steering.orders import Order, Search
-from dlm.values import Floats
+from dlm.steering.searches import Order, Search
 
 REPEATED_RUN = 3
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from dlm.values import Floats, Value
+from dlm.datatypes import Floats, Value
 from dlm.verification.evidence import Evidence
 from dlm.verification.noise import Noise, centred, gaps
 from dlm.verification.paired import TOLERANCE, log_odds, paired_test

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from dlm.values import Flags, Floats
+from dlm.datatypes import Flags, Floats
 from dlm.verification.evidence import Evidence
 
 # Another model's text looks to the reference like its own with the log-probabilities shrunk by about this share.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from dlm.values import Flags, Floats, Ints, Progress, silent
+from dlm.datatypes import Flags, Floats, Ints, Progress, silent
+from dlm.endpoints.records import Candidate
 from dlm.verification.matching import match_texts
-from dlm.verification.records import Candidate
 from dlm.verification.reference import TOP_TOKENS, Expectation, Reference
 from dlm.verification.replay import Replay
 

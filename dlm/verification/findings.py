@@ -6,9 +6,9 @@ from statistics import median_low
 
 from dlm.verification.deployment import Deployment
 from dlm.verification.noise import Noise, Precision
+from dlm.verification.odds import BENEFIT_OF_THE_DOUBT, CLEAR, Tests, band_of
 from dlm.verification.paired import TOLERANCE, Paired
 from dlm.verification.replay import Replay
-from dlm.verification.weighing import BENEFIT_OF_THE_DOUBT, CLEAR, Tests, band_of
 
 OPENING_DOMINATES = 1.3
 

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from dlm.models.pieces import byte_level_bytes
-from dlm.verification.records import Token
+from dlm.checkpoints.token_bytes import byte_level_bytes
+from dlm.endpoints.records import Token
 
 # How far placing looks ahead for a token that is not where the last one ended, and how many confirm it.
 LOOKAHEAD_BYTES = 48

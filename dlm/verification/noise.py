@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from dlm.values import Floats
+from dlm.datatypes import Floats
 from dlm.verification.evidence import ALTERNATIVES, Evidence
 
 Precision = Literal["full", "8bit", "4bit"]

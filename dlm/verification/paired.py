@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_ndtr, logsumexp
 
-from dlm.values import Floats
+from dlm.datatypes import Floats
 from dlm.verification.emitted import log_normaliser
 from dlm.verification.evidence import Evidence
 from dlm.verification.noise import Noise, centred, gaps

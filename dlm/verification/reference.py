@@ -6,11 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
-from dlm.models.batch import on_every_row
-from dlm.models.protocol import Array, Model
-from dlm.models.reading import read_distributions
-from dlm.models.tokenizer import Passage
-from dlm.values import Floats, Ints, Progress, silent
+from dlm.checkpoints.tokenizer import Passage
+from dlm.datatypes import Floats, Ints, Progress, silent
+from dlm.engine.batch import on_every_row
+from dlm.engine.model import Array, Model
+from dlm.engine.reading import read_distributions
 from dlm.verification.replay import Replay
 from dlm.verification.vocabulary import LocalVocabulary, Vocabulary
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
+from dlm.endpoints.records import Record, Token
 from dlm.errors import DlmError
 from dlm.verification.matching import place_tokens, spellings
-from dlm.verification.records import Record, Token
 from dlm.verification.vocabulary import Vocabulary
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"

@@ -4,14 +4,14 @@ import warnings
 
 import numpy as np
 
-from dlm.values import Floats, Value
+from dlm.datatypes import Floats, Value
 from dlm.verification.deployment import Deployment
 from dlm.verification.emitted import emitted_test, testable
 from dlm.verification.evidence import Evidence
 from dlm.verification.findings import Context, findings_of
 from dlm.verification.noise import Noise
+from dlm.verification.odds import Band, Tests, band_of
 from dlm.verification.paired import TOLERANCE, paired_test
-from dlm.verification.weighing import Band, Tests, band_of
 
 
 class Metrics(Value):

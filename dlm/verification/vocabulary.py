@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Protocol
 
+from dlm.checkpoints.tokenizer import Tokenizer
+from dlm.endpoints.records import Record
 from dlm.errors import DlmError
-from dlm.models.tokenizer import Tokenizer
-from dlm.verification.records import Record
 
 
 class Vocabulary(Protocol):

@@ -3,8 +3,8 @@
 import json
 import sys
 
-from dlm.models.checkpoint import find_checkpoint
-from dlm.models.loading import Runtime, chosen_backend
+from dlm.checkpoints.checkpoint import find_checkpoint
+from dlm.engine.loading import Runtime, chosen_backend
 
 name, backend = chosen_backend(Runtime(sys.argv[2] or None))
 hardware = backend.hardware(None)

@@ -7,7 +7,7 @@ import workload
 
 import dlm
 from dlm.steering.limits import RESOLUTION, boundary, climb, refine
-from dlm.steering.orders import run_alone
+from dlm.steering.searches import run_alone
 from dlm.steering.trials import Trials
 
 

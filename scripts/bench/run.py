@@ -13,7 +13,7 @@ from pathlib import Path
 import commands
 from workload import ROOT, Workload
 
-from dlm.models.checkpoint import find_checkpoint
+from dlm.checkpoints.checkpoint import find_checkpoint
 
 HERE = Path(__file__).parent
 PEER_PYTHON = ROOT / ".peers" / "bin" / "python"

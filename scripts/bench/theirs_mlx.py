@@ -5,7 +5,7 @@ import mlx_lm
 import workload
 from mlx_lm.sample_utils import make_sampler
 
-from dlm.models.applying import steered
+from dlm.engine.steered import steered
 
 
 def load(job):

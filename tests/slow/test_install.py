@@ -13,9 +13,9 @@ import pytest
 from mock_server import Answer
 from packaging.requirements import Requirement
 
-from dlm.models.checkpoint import find_checkpoint
-from dlm.runs.align import DEFAULT_ENCODER
-from dlm.runs.judges import DEFAULT_JUDGE
+from dlm.alignment.jobs.align import DEFAULT_ENCODER
+from dlm.checkpoints.checkpoint import find_checkpoint
+from dlm.steering.jobs.judges import DEFAULT_JUDGE
 
 ROOT = Path(__file__).parents[2]
 GIT_URL = "git+" + ROOT.as_uri().replace("file://", "file://localhost")

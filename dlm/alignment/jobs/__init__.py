@@ -1,0 +1,1 @@
+"""Whole jobs, which join the alignment engines to files and models."""

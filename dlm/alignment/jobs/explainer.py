@@ -1,0 +1,102 @@
+"""The model, or the tokenizer alone, behind a contrast."""
+
+import gc
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dlm.alignment.contrast import TextPair
+from dlm.alignment.tokens import Side, decoder_side, translation_side
+from dlm.checkpoints.checkpoint import Checkpoint, find_checkpoint
+from dlm.checkpoints.tokenizer import Tokenizer
+from dlm.engine.loading import Runtime, identity_of, load_model, load_tokenizer, loading
+from dlm.engine.model import Identity
+from dlm.errors import DlmError
+from dlm.steering.jobs.vectors import Dose, VectorFile
+from dlm.steering.jobs.workbench import Workbench
+
+if TYPE_CHECKING:
+    from dlm.engine.torch.gradients import GradientModel
+
+
+@dataclass
+class Explainer:
+    name: str
+    runtime: Runtime = field(default_factory=Runtime)
+    source_language: str | None = None
+    target_language: str | None = None
+    weights: bool = True
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        return find_checkpoint(self.name, weights=self.weights, code=self.runtime.trust_remote_code)
+
+    @cached_property
+    def identity(self) -> Identity | None:
+        from dlm.engine.torch.backend import TorchBackend
+
+        if not self.weights:
+            return None
+        hardware = TorchBackend.hardware(self.runtime.device)
+        dtype = self.runtime.dtype or hardware.finest_dtype(self.checkpoint)
+        return identity_of(self.checkpoint, "torch", hardware.device, dtype)
+
+    @cached_property
+    def model(self) -> "GradientModel | None":
+        from dlm.engine.torch.gradients import GradientModel
+
+        if not (run := self.identity):
+            return None
+        inner = self.tokenizer.inner
+        baseline = next(
+            each for each in (inner.unk_token_id, inner.pad_token_id, inner.eos_token_id, 0) if each is not None
+        )
+        with loading(self.name):
+            return GradientModel(self.checkpoint, run.device, run.dtype, self.runtime.trust_remote_code, baseline)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        with loading(self.name):
+            tokenizer = load_tokenizer(self.checkpoint, self.runtime)
+        inner, codes = tokenizer.inner, (self.source_language, self.target_language)
+        if not hasattr(inner, "set_tgt_lang_special_tokens"):
+            if any(codes):
+                raise DlmError(f"{self.name} takes no language codes", "Leave them out")
+            return tokenizer
+        known = getattr(inner, "lang_code_to_id", None) or inner.get_vocab()
+        if not all(code in known for code in codes):
+            raise DlmError(
+                f"{self.name} needs two of its own language codes",
+                "Pass --source-lang and --target-lang, such as eng_Latn for NLLB or en_XX for mBART",
+            )
+        inner.src_lang, inner.tgt_lang = codes
+        return tokenizer
+
+    def doses(
+        self, vectors: Sequence[VectorFile], kappa: float | None, layer: int | None, allow_other_model: bool
+    ) -> list[Dose]:
+        """Checked on the steering back end, which proves that this architecture can be hooked."""
+        bench = Workbench(load_model(self.name, self.runtime))
+        doses = [vector.dose(kappa, layer, bench, allow_other_model) for vector in vectors]
+        del bench
+        gc.collect()
+        return doses
+
+    def continues_prompt(self, pair: TextPair) -> bool:
+        return not self.checkpoint.config.get("is_encoder_decoder") and (pair.raw or not self.tokenizer.chat)
+
+    def side(self, pair: TextPair, text: str) -> Side:
+        config = self.checkpoint.config
+        if config.get("is_encoder_decoder"):
+            side = translation_side(self.tokenizer, pair.prompt, text, config.get("decoder_start_token_id"))
+        else:
+            side = decoder_side(replace(self.tokenizer, chat=not self.continues_prompt(pair)), pair.prompt, text)
+        if not side.scored:
+            raise DlmError("a text has no token that the model knows", "Remove the pair")
+        context = config.get("max_position_embeddings") or (
+            config.get("model_type") != "t5" and config.get("n_positions")
+        )
+        if self.weights and context and (length := max(len(side.ids), len(side.source_ids))) > context:
+            raise DlmError(f"the text needs {length} tokens, and the context holds {context}", "Shorten it")
+        return side

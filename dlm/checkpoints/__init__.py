@@ -1,0 +1,1 @@
+"""A model on disk: its weights, its tokenizer and its chat template."""

@@ -1,0 +1,131 @@
+"""Text to tokens and back, through the chat template where the model has one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+from dlm.checkpoints.token_bytes import piece_bytes
+from dlm.errors import DlmError, summarise
+
+Prompt = str | Sequence[Mapping[str, Any]]
+"""One user message, or a conversation in OpenAI's form."""
+
+# A chat model needs a turn to answer, even where a pair has no prompt.
+NEUTRAL_REQUEST = "Say something."
+# Tokenizing takes hundreds of bytes a character, so a text far past any context is refused unread.
+MAX_CHARACTERS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A token sequence whose part of interest is `ids[start:]`."""
+
+    ids: Sequence[int]
+    start: int = 0
+
+
+def as_messages(prompt: Prompt) -> list[Mapping[str, Any]]:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+
+
+def as_text(prompt: Prompt) -> str:
+    return "\n\n".join(message["content"] for message in as_messages(prompt))
+
+
+def shared_length(first: Iterable[object], second: Iterable[object]) -> int:
+    return sum(1 for _ in takewhile(lambda both: both[0] == both[1], zip(first, second, strict=False)))
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    inner: Any
+    """The transformers tokenizer."""
+    stop_ids: frozenset[int]
+    chat: bool
+
+    @cached_property
+    def pieces(self) -> list[bytes]:
+        """Each id's bytes."""
+        names = self.inner.convert_ids_to_tokens(range(max(self.inner.get_vocab().values()) + 1))
+        byte_level = "Ġ" in names
+        return [piece_bytes(name or "", byte_level) for name in names]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [piece.decode(errors="replace") for piece in self.pieces]
+
+    def text_of(self, token: int) -> str | None:
+        """None for an id that only pads the model's output layer."""
+        return self.texts[token] if token < len(self.texts) else None
+
+    def render(self, prompt: Prompt, **template_options: Any) -> str:
+        """The text that the model sees before its reply."""
+        if not self.chat:
+            return as_text(prompt)
+        options = {"add_generation_prompt": not template_options.get("continue_final_message")} | template_options
+        try:
+            return str(self.inner.apply_chat_template(as_messages(prompt), **options | {"tokenize": False}))
+        except Exception as error:  # A template is a program, and raises what it likes.
+            raise DlmError(
+                f"the chat template refused a prompt ({summarise(error)})", "Change the prompt, or pass --raw"
+            ) from error
+
+    def encode_text(self, text: str, *, start_token: bool = True) -> list[int]:
+        if len(text) > MAX_CHARACTERS:
+            raise DlmError(f"a text has more than {MAX_CHARACTERS:,} characters", "Shorten it")
+        return list(self.inner.encode(text, add_special_tokens=start_token, verbose=False))
+
+    def encode_prompt(self, prompt: Prompt) -> list[int]:
+        return self._encode_rendered(self.render(prompt)) or [self._opener()]
+
+    def joined(self, prompt: Prompt, reply: str) -> str:
+        prefix = self.render(prompt or (NEUTRAL_REQUEST if self.chat else ""))
+        runs_together = not self.chat and prefix[-1:].strip() and reply[:1].strip()
+        return prefix + (" " if runs_together else "") + reply
+
+    def encode_reply(self, prompt: Prompt, reply: str) -> Passage:
+        """The prompt and the reply's own tokens, with no end-of-turn marker."""
+        ids = self._encode_rendered(self.joined(prompt, reply))
+        start = shared_length(self._encode_rendered(self.joined(prompt, "")), ids)
+        # Position 0 is an attention sink, whose state says nothing of the token there.
+        return Passage(ids, start) if start else Passage([self._opener(), *ids], 1)
+
+    def encode_example(self, prompt: Prompt, reply: str) -> Passage:
+        """As `encode_reply`, for preference data, whose texts may be padded or already hold a template."""
+        if not self.chat:
+            return self.encode_reply(prompt, reply.rstrip())
+        if isinstance(prompt, str) and (prompt or reply).startswith(self._markers):
+            return replace(self, chat=False).encode_reply(prompt.removeprefix(self._added_start), reply)
+        return self.encode_reply(prompt.strip() if isinstance(prompt, str) else prompt, reply.strip())
+
+    def instructed(self, prompt: Prompt, instruction: str) -> list[dict[str, Any]]:
+        """The prompt under a system prompt, or after it in the same turn where the template has no such role."""
+        messages = [dict(message) for message in as_messages(prompt)]
+        led = [{"role": "system", "content": instruction}, *messages]
+        with suppress(DlmError):
+            if messages[0]["role"] != "system" and instruction in self.render(led):
+                return led
+        return [messages[0] | {"content": f"{instruction}\n\n{messages[0]['content']}"}, *messages[1:]]
+
+    @cached_property
+    def _markers(self) -> tuple[str, ...]:
+        return tuple(token.content for token in self.inner.added_tokens_decoder.values() if token.special)
+
+    @cached_property
+    def _added_start(self) -> str:
+        return str(self.inner.decode(self.encode_text("")))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        kept = [token for token in ids if token not in self.stop_ids]
+        return str(self.inner.decode(kept, clean_up_tokenization_spaces=False))
+
+    def _encode_rendered(self, text: str) -> list[int]:
+        # A template writes its own start token, and the tokenizer would add a second.
+        return self.encode_text(text, start_token=not self.chat)
+
+    def _opener(self) -> int:
+        known = (self.inner.bos_token_id, self.inner.eos_token_id, *self.encode_text("\n"))
+        return next(token for token in known if token is not None)

@@ -1,0 +1,48 @@
+"""Writing a command's artifact, and printing it or its summary."""
+
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from dlm.cli.terminal import notice
+from dlm.files.destination import Destination
+from dlm.files.envelope import Artifact
+from dlm.files.journal import Journal
+
+Kind = TypeVar("Kind", bound=Artifact)
+
+
+class Delivery:
+    """Where a command's artifact goes. It is made before the work, so that a bad path fails at once."""
+
+    def __init__(
+        self, output: Path | None, as_json: bool, inputs: Iterable[Path | None] = (), keep: bool = True
+    ) -> None:
+        piped = str(output) == "-"
+        self.destination = None if piped or not (keep or output) else Destination.prepare(output, inputs)
+        self._as_json = as_json or piped
+        self._journal: Journal | None = None
+
+    def journal(self, name: str, run: object) -> Journal:
+        """Where paid replies wait until the artifact is written."""
+        on_disk = self.destination if self.destination and not self.destination.is_stream() else None
+        self._journal = Journal.beside(on_disk or Destination.prepare(None), name, run)
+        if self._journal.kept:
+            notice(f"Continuing from the {self._journal.kept} replies in {self._journal.path}")
+        return self._journal
+
+    def deliver(self, artifact: Kind, summary: Callable[[Kind], None]) -> None:
+        data = artifact.to_json()
+        path = self.destination and self.destination.write(data, artifact.tag, f".{artifact.kind}.json")
+        if self._journal and path:
+            self._journal.discard()
+        if self._as_json:
+            sys.stdout.buffer.write(data)
+        else:
+            summary(artifact)
+        sys.stdout.flush()
+        if path:
+            notice(f"Wrote {path}")
+        elif self._journal:
+            self._journal.discard()

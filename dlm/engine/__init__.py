@@ -1,0 +1,1 @@
+"""Requests in, results out: scheduling, sampling and the checks that all back ends share."""

@@ -1,0 +1,1 @@
+"""Forward passes, gradients and encoders on PyTorch."""

@@ -1,0 +1,141 @@
+"""Probabilities of tokens and their gradients, for decoder-only and encoder-decoder models, on PyTorch."""
+
+import inspect
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+from dlm.checkpoints.checkpoint import Checkpoint
+from dlm.datatypes import Floats
+from dlm.engine.steered import steered
+from dlm.engine.torch.backend import load_module
+from dlm.errors import DlmError
+
+POSITIONS_AT_ONCE = 256
+# Backward passes that share one forward pass. Fewer would repeat it; more would run past where most prefixes end.
+OBJECTIVES_AT_ONCE, BACKWARD_TOKENS = 7, 1024
+
+
+class GradientModel:
+    def __init__(
+        self, checkpoint: Checkpoint, device: str, dtype: str, trust_remote_code: bool, baseline_id: int
+    ) -> None:
+        self._baseline_id = baseline_id
+        self.translates = bool(checkpoint.config.get("is_encoder_decoder"))
+        auto_class = AutoModelForSeq2SeqLM if self.translates else AutoModelForCausalLM
+        # Plain attention is the one whose backward passes can be batched.
+        self.module = load_module(auto_class, checkpoint, device, dtype, trust_remote_code, attn_implementation="eager")
+        self._slices_logits = "logits_to_keep" in inspect.signature(self.module.forward).parameters
+        parts = [self.module.get_encoder(), self.module.get_decoder()] if self.translates else [self.module]
+        self._tables = [part.get_input_embeddings() for part in parts]
+        # A pair's two texts are asked about twice: for their steps, and for their words.
+        self._recent: dict[Hashable, dict[tuple[int, int], float]] = {}
+
+    @contextmanager
+    def steered(self, shifts: Mapping[int, Floats]) -> Iterator[None]:
+        plain, self._recent = self._recent, {}
+        try:
+            with steered(self.module, shifts):
+                yield
+        finally:
+            self._recent = plain
+
+    @torch.no_grad()
+    def embeddings(self, source: Sequence[int], ids: Sequence[int]) -> tuple[Floats, Floats]:
+        return self._embed(source, ids).float().numpy(force=True), self._baseline.float().numpy(force=True)
+
+    @torch.no_grad()
+    def logprobs(
+        self, source: Sequence[int], ids: Sequence[int], asked: Sequence[tuple[int, int]], share: float = 1.0
+    ) -> Floats:
+        text = tuple(source), tuple(ids), share
+        known = self._recent.get(text, {})
+        if not all(each in known for each in asked):
+            # The text's own tokens come with the same pass.
+            wanted = [*asked, *((index, ids[index]) for index in range(min(asked)[0], len(ids)))]
+            known = dict(zip(wanted, self._logprobs(source, ids, wanted, share), strict=True))
+            self._recent = dict([*self._recent.items()][-1:]) | {text: known}
+        return np.array([known[each] for each in asked])
+
+    def gradients(
+        self,
+        source: Sequence[int],
+        ids: Sequence[int],
+        objectives: Sequence[tuple[int, int, int | None]],
+        share: float = 1.0,
+    ) -> Floats:
+        inputs = self._inputs(source, ids, share).requires_grad_()
+        size = max(1, min(OBJECTIVES_AT_ONCE, BACKWARD_TOKENS // len(inputs)))
+        parts: list[torch.Tensor] = []
+        for start in range(0, len(objectives), size):
+            group = objectives[start : start + size]
+            probabilities = self._logits(source, ids, inputs, [index for index, _, _ in group]).softmax(-1)
+            scores = torch.stack(
+                [
+                    row[token] - (0 if other is None else row[other])
+                    for row, (_, token, other) in zip(probabilities, group, strict=True)
+                ]
+            )
+            each_alone = torch.eye(len(group), device=scores.device)
+            parts += torch.autograd.grad(scores, inputs, each_alone, is_grads_batched=True)
+        return torch.cat(parts).float().numpy(force=True)
+
+    def _logprobs(
+        self, source: Sequence[int], ids: Sequence[int], asked: Sequence[tuple[int, int]], share: float
+    ) -> Floats:
+        inputs, (indices, tokens) = self._inputs(source, ids, share), np.array(asked).T
+        found = np.empty(len(asked))
+        needed = np.unique(indices)
+        for part in np.split(needed, range(POSITIONS_AT_ONCE, len(needed), POSITIONS_AT_ONCE)):
+            logprobs = self._logits(source, ids, inputs, part.tolist()).log_softmax(-1)
+            here = np.isin(indices, part)
+            found[here] = logprobs[np.searchsorted(part, indices[here]), tokens[here]].numpy(force=True)
+        if not np.isfinite(found).all():
+            raise DlmError("the model gave non-finite probabilities", "Try --dtype float32, and check the weights")
+        return found
+
+    @property
+    def _baseline(self) -> torch.Tensor:
+        """A real token. From zero, normalising layers would put sharp spikes at the very start of the path."""
+        embedding: torch.Tensor = self._tables[-1](self._tensor([self._baseline_id]))[0, 0]
+        return embedding
+
+    def _embed(self, source: Sequence[int], ids: Sequence[int]) -> torch.Tensor:
+        parts = [source, ids] if self.translates else [ids]
+        return torch.cat([table(self._tensor(part))[0] for table, part in zip(self._tables, parts, strict=True)])
+
+    def _inputs(self, source: Sequence[int], ids: Sequence[int], share: float) -> torch.Tensor:
+        inputs = self._embed(source, ids)
+        return inputs if share == 1 else self._baseline + share * (inputs - self._baseline)
+
+    def _logits(self, source: Sequence[int], ids: Sequence[int], inputs: torch.Tensor, indices: list[int]) -> Any:
+        """`[indices, vocabulary]`, from a pass that ends at the last token needed."""
+        end, before = max(indices), self._tensor([index - 1 for index in indices])[0]
+        parts = [inputs[: len(source)]] * self.translates + [inputs[len(source) : len(source) + end]]
+        with _embedded_as(self._tables, parts):
+            if self.translates:
+                given = {"input_ids": self._tensor(source), "decoder_input_ids": self._tensor(ids[:end])}
+            else:
+                given = {"input_ids": self._tensor(ids[:end])}
+            if self._slices_logits:
+                return self.module(**given, use_cache=False, logits_to_keep=before).logits[0].float()
+            return self.module(**given, use_cache=False).logits[0, before].float()
+
+    def _tensor(self, ids: Sequence[int]) -> torch.Tensor:
+        return torch.tensor([list(ids)], device=self.module.device)
+
+
+@contextmanager
+def _embedded_as(tables: Sequence[Any], parts: Sequence[torch.Tensor]) -> Iterator[None]:
+    """Replace what the tables look up, in turn. Unlike `inputs_embeds`, this keeps any scaling that follows."""
+    waiting = iter(parts)
+    hooks = [table.register_forward_hook(lambda *_: next(waiting)[None]) for table in set(tables)]
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()

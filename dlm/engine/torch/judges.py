@@ -1,0 +1,49 @@
+"""The small models that score text: sentence encoders and classifiers. They run on PyTorch everywhere."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dlm.checkpoints.checkpoint import Checkpoint
+from dlm.datatypes import Floats
+from dlm.engine.loading import loading
+from dlm.errors import DlmError
+
+
+def is_classifier(checkpoint: Checkpoint) -> bool:
+    return any(name.endswith("ForSequenceClassification") for name in checkpoint.config.get("architectures") or [])
+
+
+class SentenceEncoder:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        from sentence_transformers import SentenceTransformer
+
+        # `use_safetensors` covers the transformer alone, and the layers after it would be unpickled.
+        for pickled in checkpoint.folder.glob("*/pytorch_model.bin"):
+            if not pickled.with_name("model.safetensors").exists():
+                raise DlmError(f"{pickled} is a pickle", "Save the encoder again, with safetensors weights")
+        with loading(checkpoint.id):
+            self._model = SentenceTransformer(str(checkpoint.folder), model_kwargs={"use_safetensors": True})
+
+    def __call__(self, texts: Sequence[str]) -> Floats:
+        return np.asarray(self._model.encode(list(texts), normalize_embeddings=True, show_progress_bar=False))
+
+
+class Classifier:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        from transformers import pipeline
+
+        with loading(checkpoint.id):
+            self._pipeline = pipeline(
+                "text-classification",
+                str(checkpoint.folder),
+                trust_remote_code=False,
+                model_kwargs={"use_safetensors": True},
+            )
+        self.labels: list[str] = [label for _, label in sorted(self._pipeline.model.config.id2label.items())]
+
+    def __call__(self, texts: Sequence[str]) -> Floats:
+        """`[texts, labels]` probabilities."""
+        results = self._pipeline(list(texts), top_k=None, truncation=True, batch_size=32)
+        scores = [{entry["label"]: entry["score"] for entry in result} for result in results]
+        return np.array([[score[label] for label in self.labels] for score in scores])

@@ -1,0 +1,91 @@
+"""The middle layer of a sentence encoder, as a vector for each piece of each word."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from dlm.checkpoints.checkpoint import find_checkpoint
+from dlm.datatypes import Floats, Ints
+from dlm.engine.loading import loading
+from dlm.engine.torch.backend import TorchBackend, find_blocks, load_module
+from dlm.errors import DlmError
+
+WINDOW_OVERLAP = 64
+BATCH_PIECES = 1280
+MAX_PIECES = 8000
+
+
+class WordEncoder:
+    """It loads when first asked for a vector."""
+
+    def __init__(self, name: str, device: str | None = None) -> None:
+        self.name, self._device = name, device
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        checkpoint, hardware = find_checkpoint(self.name), TorchBackend.hardware(self._device)
+        with loading(self.name):
+            tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+            module = load_module(AutoModel, checkpoint, hardware.device, "float32", trust_remote_code=False)
+        if module.config.is_encoder_decoder or not tokenizer.is_fast or tokenizer.pad_token is None:
+            raise DlmError(f"{self.name} is not an encoder with a fast, padding tokenizer", "Choose another --encoder")
+        blocks = find_blocks(module)
+        del blocks[max(len(blocks) // 2, 1) :]  # Later ones serve the sentence, not its words.
+        if "bfloat16" in hardware.fast_dtypes:
+            module.to(torch.bfloat16)
+        return module, tokenizer
+
+    def __call__(self, texts: Sequence[Sequence[str]]) -> list[tuple[Floats, Ints]]:
+        """For each list of words, `[pieces, width]` vectors and the word that each piece belongs to."""
+        module, tokenizer = self._loaded
+        encoded = tokenizer([list(words) for words in texts], is_split_into_words=True, verbose=False)
+        owners = [encoded.word_ids(index) for index in range(len(texts))]
+        if max(map(len, owners)) > MAX_PIECES:
+            raise DlmError(f"a text has more than {MAX_PIECES} word pieces", "Align it in parts")
+        room = min(module.config.max_position_embeddings - 4, 508)
+        windows = [
+            (index, *window)
+            for index, ids in enumerate(encoded["input_ids"])
+            for window in _windows(ids, owners[index], room)
+        ]
+        vectors = [np.empty((len(each), module.config.hidden_size), np.float32) for each in owners]
+        for batch in _batches(sorted(windows, key=lambda window: len(window[1]))):
+            for (index, _, kept, target), states in zip(batch, self._states([w[1] for w in batch]), strict=True):
+                vectors[index][target] = states[kept]
+        real = [[place for place, word in enumerate(each) if word is not None] for each in owners]
+        return [
+            (rows[places], np.array([each[place] for place in places], int))
+            for rows, each, places in zip(vectors, owners, real, strict=True)
+        ]
+
+    @torch.inference_mode()
+    def _states(self, rows: Sequence[list[int]]) -> Floats:
+        module, tokenizer = self._loaded
+        inputs = tokenizer.pad({"input_ids": list(rows)}, return_tensors="pt", padding_side="right").to(module.device)
+        return np.asarray(module(**inputs).last_hidden_state.float().numpy(force=True))
+
+
+def _windows(ids: list[int], owners: list[int | None], room: int) -> Iterator[tuple[list[int], slice, slice]]:
+    """Overlapping inputs that cover a text: each with the part that is kept, and where that part belongs."""
+    inside = [place for place, word in enumerate(owners) if word is not None]
+    first, last = (inside[0], inside[-1] + 1) if inside else (0, 0)
+    margin = 0 if last - first <= room else min(WINDOW_OVERLAP, room // 4)
+    for start in range(first, last, room - 2 * margin):
+        end = min(start + room - 2 * margin, last)
+        low, high = max(start - margin, first), min(end + margin, last)
+        yield ids[:first] + ids[low:high] + ids[last:], slice(first + start - low, first + end - low), slice(start, end)
+
+
+def _batches(windows: Sequence[Any]) -> Iterator[list[Any]]:
+    batch: list[Any] = []
+    for window in windows:
+        if batch and (len(batch) + 1) * len(window[1]) > BATCH_PIECES:
+            yield batch
+            batch = []
+        batch.append(window)
+    if batch:
+        yield batch

@@ -1,0 +1,1 @@
+"""Reading what users bring, and writing whole files or none."""

@@ -1,0 +1,46 @@
+"""Replies that cost money, kept on disk until the artifact that needs them is written."""
+
+import hashlib
+import json
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dlm.files.destination import Destination, writing
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.path, self._lock = path, threading.Lock()
+        self._answers: dict[str, Any] = {}
+        for line in path.read_bytes().splitlines() if path.exists() else []:
+            with suppress(ValueError, KeyError, TypeError):  # A killed run may leave half a line.
+                entry = json.loads(line)
+                self._answers[entry.pop("key")] = entry
+
+    @classmethod
+    def beside(cls, destination: Destination, tag: str, run: Any) -> "Journal":
+        """The journal of this run and no other: its name holds a hash of all that the run asks."""
+        stem = destination.path.stem if destination.named else tag
+        return cls(destination.folder / f"{stem}.{digest(run)[:10]}.partial.jsonl")
+
+    @property
+    def kept(self) -> int:
+        return len(self._answers)
+
+    def get(self, question: Any) -> Any:
+        return self._answers.get(digest(question))
+
+    def put(self, question: Any, answer: Any) -> None:
+        with self._lock, writing(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a", encoding="utf-8") as file:
+                file.write("\n" * bool(file.tell()) + json.dumps({"key": digest(question), **answer}))
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)

@@ -1,0 +1,60 @@
+"""Files of prompts: one on each line of plain text, or records with a `prompt`."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+
+from dlm.checkpoints.tokenizer import Prompt, as_messages
+from dlm.datatypes import Value
+from dlm.errors import DlmError
+from dlm.files.source import Source, fields_of, located
+from dlm.files.tables import JSON, ROWS_ABOVE_THE_HEADER, SPREADSHEETS, is_parquet, records_of
+
+# A row of column names, one of which is `prompt`. Alone, that word is a header only on the first line.
+_HEADER = re.compile(r'\A"?prompt"?$|^(?=.*[,;\t])("?\w*"?[,;\t])*"?prompt"?([,;\t] ?"?\w*"?)*$', re.I | re.M)
+_OPENS_JSON = re.compile(r'\{\s*"|\[\s*\{\s*".*\]\s*\Z', re.DOTALL)
+
+
+class Message(Value):
+    role: str
+    content: str
+
+
+class _Entry(Value):
+    prompt: str | list[Message] = Field(min_length=1)
+    system: str | None = None
+
+
+def parse_prompts(source: Source) -> dict[str, Prompt]:
+    """Each prompt under its place in the file."""
+    if _holds_records(source):
+        prompts = {place: _prompt(place, record) for place, record in records_of(source, required=[["prompt"]])}
+    else:
+        prompts = {place: line.strip() for place, line in source.lines()}
+    if not prompts:
+        raise DlmError(f"{source.name} holds no prompts", "Write one on each line")
+    return prompts
+
+
+def _holds_records(source: Source) -> bool:
+    if is_parquet(source) or source.suffix in JSON + SPREADSHEETS:
+        return True
+    text = source.text.lstrip()
+    return bool(_OPENS_JSON.match(text) or _HEADER.search("\n".join(text[:4096].split("\n")[:ROWS_ABOVE_THE_HEADER])))
+
+
+def _prompt(place: str, record: Any) -> Prompt:
+    with located(place):
+        fields = {"prompt": record} if isinstance(record, str) else fields_of(record)
+        conversation = isinstance(fields.get("messages"), list) or ("messages" in fields and "prompt" not in fields)
+        entry = _Entry.model_validate(fields | {"prompt": fields["messages"]} if conversation else fields)
+    prompt: Prompt = entry.model_dump()["prompt"]
+    return under_system(prompt, entry.system) if entry.system else prompt
+
+
+def under_system(prompt: Prompt, system: str) -> list[Mapping[str, Any]]:
+    """A conversation that has a system message of its own keeps it."""
+    messages = as_messages(prompt or "")
+    return messages if messages[0].get("role") == "system" else [{"role": "system", "content": system}, *messages]

@@ -1,1 +1,0 @@
-"""The files that dlm reads and writes."""

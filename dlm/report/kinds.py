@@ -1,0 +1,9 @@
+"""Every kind of artifact, in the order that a report shows them."""
+
+from dlm.alignment.artifacts import AlignmentArtifact
+from dlm.steering.artifacts import SweepArtifact, VectorArtifact
+from dlm.studies.artifacts import StudyArtifact
+from dlm.verification.artifacts import VerdictArtifact
+from dlm.verification.readers import SampleArtifact
+
+KINDS = (StudyArtifact, SweepArtifact, VerdictArtifact, AlignmentArtifact, VectorArtifact, SampleArtifact)

@@ -1,1 +1,0 @@
-"""Whole jobs: each joins engines to corpora and models, and returns an artifact."""

@@ -1,0 +1,27 @@
+"""The artifacts that hold a steering vector."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from dlm.files.envelope import Artifact
+from dlm.steering.direction import Direction
+from dlm.steering.extraction import Extraction
+from dlm.steering.judge import Trait
+from dlm.steering.schema import Sweep
+
+
+class VectorArtifact(Extraction, Artifact):
+    kind: Literal["vector"] = "vector"
+    directions: list[Direction] = Field(min_length=1)
+    swing_by_layer: dict[str, float] | None = None
+    """With `--layer auto`, each candidate's effect at equal cost."""
+    trait: Trait | None = None
+
+
+class SweepArtifact(Sweep, Artifact):
+    kind: Literal["sweep"] = "sweep"
+    model_type: str
+    quantised: bool
+    judge: str | None = None
+    trait: Trait | None = None

@@ -1,0 +1,1 @@
+"""Whole jobs, which join the steering engines to files and models."""

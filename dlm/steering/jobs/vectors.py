@@ -1,0 +1,182 @@
+"""Taking a stored vector to a model at some strength, and refusing one that does not belong there."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dlm.checkpoints.checkpoint import cached_checkpoint
+from dlm.datatypes import Floats
+from dlm.engine.model import Model
+from dlm.engine.steered import steered
+from dlm.errors import DlmError
+from dlm.files.envelope import parse_artifact
+from dlm.files.source import Source, located
+from dlm.steering.artifacts import SweepArtifact, VectorArtifact
+from dlm.steering.direction import Direction, unit_shifts
+from dlm.steering.jobs.workbench import Workbench
+from dlm.steering.judge import Trait
+from dlm.steering.readers.control_vectors import is_control_vector, parse_control_vector
+
+BARE_KAPPA = 0.2
+
+
+@dataclass(frozen=True)
+class Dose:
+    """A vector at its strength: what to add at each layer."""
+
+    source: Source
+    shifts: dict[int, Floats]
+    kappa: float | None
+
+    def described(self) -> dict[str, Any]:
+        alphas = {str(layer): float(np.linalg.norm(shift)) for layer, shift in self.shifts.items()}
+        return {"file": self.source.name, "kappa": self.kappa, "alpha_by_layer": alphas}
+
+
+def combined(doses: Sequence[Dose]) -> dict[int, Floats]:
+    layers = sorted({layer for dose in doses for layer in dose.shifts})
+    return {layer: np.sum([d.shifts[layer] for d in doses if layer in d.shifts], axis=0) for layer in layers}
+
+
+@dataclass(frozen=True)
+class VectorFile:
+    """A vector, a sweep, or a control vector that dlm or another tool exported."""
+
+    source: Source
+    directions: list[Direction]
+    model: dict[str, str] = field(default_factory=dict)
+    """What the file says of its model: `model_id`, `fingerprint` and `model_hint`, where known."""
+    trait: Trait | None = None
+    recommended: float | None = None
+    built_in: dict[int, Floats] | None = None
+    """An exported vector's shifts, which hold its strength."""
+    negative: bool = False
+
+    @classmethod
+    def read(cls, path: str | Path) -> "VectorFile":
+        source = Source.read(path)
+        if not is_control_vector(source):
+            return cls.of(parse_artifact(source, VectorArtifact, SweepArtifact), source)  # type: ignore[arg-type]
+        exported = parse_control_vector(source)
+        directions = [
+            Direction(
+                layer=layer,
+                direction=shift / np.linalg.norm(shift.astype(float)),
+                scale_clean=_number(exported.metadata.get(f"scale_clean.{layer}")),
+            )
+            for layer, shift in exported.shifts.items()
+        ]
+        return cls(source, directions, exported.metadata, built_in=exported.shifts)
+
+    @classmethod
+    def of(cls, artifact: VectorArtifact | SweepArtifact, source: Source | None = None) -> "VectorFile":
+        source, own = source or Source(artifact.tag, artifact.to_json()), artifact.provenance.model
+        model = (
+            {} if own is None else {"model_id": own.id, "fingerprint": own.fingerprint, "model_hint": own.model_type}
+        )
+        if isinstance(artifact, VectorArtifact):
+            return cls(source, artifact.directions, model, artifact.trait)
+        recommended = artifact.recommended.kappa if artifact.recommended else None
+        return cls(source, artifact.directions, model, artifact.trait, recommended, negative=artifact.negative)
+
+    def dose(
+        self,
+        kappa: float | None = None,
+        layer: int | None = None,
+        bench: Workbench | None = None,
+        allow_other_model: bool = False,
+    ) -> Dose:
+        """A sweep at its recommended strength, a bare vector at a gentle one, and an exported one as it stands."""
+        if bench:
+            self.require_fit(bench.model, allow_other_model)
+        if self.built_in and kappa is None:
+            layers = [found.layer for found in self._selected(layer, bench)]
+            return Dose(self.source, {n: shift for n, shift in self.built_in.items() if n in layers}, None)
+        if kappa is None:
+            kappa = BARE_KAPPA if self.recommended is None else self.recommended
+        return Dose(self.source, {n: kappa * unit for n, unit in unit_shifts(self.scaled(layer, bench)).items()}, kappa)
+
+    def scaled(self, layer: int | None, bench: Workbench | None) -> list[Direction]:
+        """The directions to apply, each with its layer's scale and its share of the strength."""
+        chosen = self._selected(layer, bench)
+        if chosen[0].layer is None:
+            raise DlmError(f"{self.source.name} names no layer", "Say where its states were read with --layer")
+        layers = [int(found.layer or 0) for found in chosen]
+        scales = [found.scale_clean or 0 for found in chosen]
+        if not all(scales) and not bench:
+            raise DlmError(f"{self.source.name} has no scale to measure κ by", "Run `dlm sweep --vector` on it first")
+        if bench and not all(scales):
+            scales = [scale.scale_clean for scale in bench.scales(layers).values()]
+        sizes = [found.share or 1 for found in chosen]
+        if self.built_in:
+            sizes = [float(np.linalg.norm(self.built_in[n])) / scale for n, scale in zip(layers, scales, strict=True)]
+        return [
+            found.model_copy(update={"scale_clean": scale, "share": size / sum(sizes)})
+            for found, scale, size in zip(chosen, scales, sizes, strict=True)
+        ]
+
+    def require_fit(self, model: Model, allow_other_model: bool) -> None:
+        if sizes := {len(found.direction) for found in self.directions} - {model.shape.width}:
+            raise DlmError(
+                f"{self.source.name} is for another model: it has width {min(sizes)}, and {model.identity.id} "
+                f"has {model.shape.width}",
+                "Extract a vector from this model",
+            )
+        if not allow_other_model:
+            self.require_own(model.identity.id, model.identity.fingerprint)
+
+    def require_own(self, name: str, fingerprint: str) -> None:
+        if self.model.get("fingerprint", fingerprint) != fingerprint:
+            raise DlmError(
+                f"{self.source.name} was made with another model, {self.model.get('model_id')}, not these weights "
+                f"of {name}",
+                "Extract a vector from this model, or pass --allow-other-model",
+            )
+
+    def _selected(self, layer: int | None, bench: Workbench | None) -> list[Direction]:
+        held, name = ", ".join(str(found.layer) for found in self.directions), self.source.name
+        if layer is not None:
+            chosen = [f.model_copy(update={"layer": layer}) for f in self.directions if f.layer in (None, layer)][:1]
+            if not chosen:
+                raise DlmError(f"{name} has no direction for layer {layer}", f"Choose from {held}")
+        elif self.built_in and bench:
+            with located(name):
+                bench.model.require_layer(min(self.built_in))
+            # Like llama.cpp, pass over any layer that lies beyond the model.
+            chosen = [found for found in self.directions if int(found.layer or 0) < bench.model.shape.layers]
+        elif len(self.directions) == 1 or self.built_in or self.directions[0].share:
+            chosen = self.directions
+        else:
+            raise DlmError(f"{name} holds layers {held}", "Choose one with --layer")
+        if bench:
+            for found in chosen:
+                bench.model.require_layer(found.layer or 0)
+        return chosen
+
+
+@contextmanager
+def steer(
+    module: Any,
+    *paths: str | Path,
+    kappa: float | None = None,
+    layer: int | None = None,
+    allow_other_model: bool = False,
+) -> Iterator[None]:
+    """Apply vector files to a transformers or mlx-lm model that you loaded, until the block ends."""
+    vectors = [VectorFile.read(path) for path in paths]
+    checkpoint = None if allow_other_model else cached_checkpoint(getattr(module, "name_or_path", ""))
+    if checkpoint:
+        for vector in vectors:
+            vector.require_own(checkpoint.id, checkpoint.fingerprint)
+    with steered(module, combined([vector.dose(kappa, layer) for vector in vectors])):
+        yield
+
+
+def _number(text: str | None) -> float | None:
+    with suppress(TypeError, ValueError):
+        return value if 0 < (value := float(text)) < np.inf else None  # type: ignore[arg-type]
+    return None

@@ -1,0 +1,1 @@
+"""The files that hold pairs, states and other tools' vectors."""

@@ -1,0 +1,1 @@
+"""Many sweeps from one manifest, and their summary."""

@@ -1,0 +1,1 @@
+"""Whole jobs, which join the verification engines to files, models and servers."""

@@ -1,0 +1,262 @@
+"""Verdicts on tiny models, served locally or dressed as a server's replies."""
+
+import json
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mock_server import Answer, chat, entry
+from scipy.special import log_softmax
+
+import dlm
+from dlm.checkpoints.tokenizer import Passage
+from dlm.engine.generation import Request, generate
+from dlm.engine.reading import read_states
+from dlm.engine.sampler import Decoding
+
+PROMPTS = {str(n): f"Tell me thing {n}." for n in range(8)}
+PEAKED = {"initializer_range": 0.3, "ascii_only": True}
+
+
+@pytest.fixture(scope="module")
+def weights(checkpoint):
+    return checkpoint(**PEAKED)
+
+
+@pytest.fixture(scope="module")
+def real(weights):
+    return dlm.load_model(weights)
+
+
+@pytest.fixture(scope="module")
+def other(checkpoint):
+    return dlm.load_model(checkpoint(seed=1, **PEAKED))
+
+
+def logprobs_of(model, ids, start):
+    [(_, states)] = read_states(model, [Passage(ids, start)], [model.shape.layers - 1])
+    ops = model.backend.ops
+    return log_softmax(ops.numpy(model.backend.logits(ops.array(states[0]))), axis=-1).astype(float)
+
+
+def described(model, row, token, top=5):
+    texts = model.tokenizer.texts
+    return entry(texts[token], row[token], {texts[i]: row[i] for i in np.argsort(-row)[:top]})
+
+
+def traffic(writer, scorer=None, temperature=1.0, declared=None, scaled=False, system="", tokens=32, top=5):
+    """A log in OpenAI's form, with no ids. `scorer` supplies the values, or False for none."""
+    log = []
+    for prompt in PROMPTS.values():
+        ids = writer.tokenizer.encode_prompt(system + prompt)
+        [reply] = generate(writer, [Request(ids)], Decoding(tokens, temperature))
+        rows = logprobs_of(scorer or writer, ids + reply.tokens, len(ids) - 1)
+        rows = log_softmax(rows / temperature, axis=-1) if scaled else rows
+        entries = [described(writer, row, token, top) for row, token in zip(rows, reply.tokens, strict=False)]
+        text = writer.tokenizer.decode(reply.tokens)
+        request = {"messages": [{"role": "user", "content": prompt}], "temperature": declared or temperature}
+        response = chat(text, [] if scorer is False else entries, usage={"prompt_tokens": len(ids)})
+        log.append({"request": request, "response": response})
+    return log
+
+
+@pytest.fixture
+def verify(cli, jsonl, weights):
+    def run(log, *flags):
+        reference = [] if "--verifier-endpoint" in flags else ["-m", weights]
+        outcome = cli("verify", "-f", jsonl(log, "log.jsonl"), *reference, "--json", *flags)
+        verdict = outcome.json
+        assert outcome.code == (3 if "FAIL" in verdict["verdict"] else 0 if "PASS" in verdict["verdict"] else 4)
+        return verdict["verdict"], " ".join(verdict["findings"]), verdict
+
+    return run
+
+
+@pytest.mark.parametrize("backend", ["torch", "mlx"])
+def test_a_local_sample_passes_and_says_what_it_cannot_rule_out(cli, weights, backend):
+    cli("sample", "-m", weights, "--max-tokens", 8, "--backend", backend, "-o", "s.json")
+    verdict = cli("verify", "s.json", "-m", weights, "--backend", backend, "--json").json
+    assert (verdict["verdict"], verdict["kind"]) == ("PASS", "verdict")
+    assert verdict["correlation"] > 0.9999 > 1e-3 > verdict["mean_difference"]
+    assert verdict["p_value"] > 0.9 > 0.1 > verdict["ks_statistic"]
+    assert "--suspect" in verdict["findings"][-1]
+    assert "PASS" in cli("verify", "s.json", "-m", weights, "--text-only-matching").out
+
+
+def test_another_model_fails(verify, other):
+    verdict, findings, _ = verify(traffic(other, tokens=2))
+    assert (verdict, "Another model" in findings) == ("FAIL", True)
+
+
+def test_values_without_alternatives_still_decide(verify, real, other):
+    assert [verify(traffic(model, top=0))[0] for model in (real, other)] == ["PASS", "FAIL"]
+
+
+def test_one_reply_with_impossible_values_does_not_pass_for_truncation(verify, real):
+    log = traffic(real, top=0)
+    log[0]["response"] = chat("~" * 12, [entry("~", -0.01, {})] * 12)
+    verdict, _, whole = verify(log)
+    assert (verdict, whole["n_compared"] > 100) == ("FAIL", True)
+
+
+def test_one_swapped_reply_among_honest_ones_fails(verify, real, other):
+    verdict, findings, _ = verify([*traffic(real), traffic(other)[0]])
+    assert (verdict, "Only some replies differ (9)" in findings) == ("FAIL", True)
+
+
+def test_quantised_weights_fail_unless_they_were_agreed(verify, weights):
+    log = traffic(dlm.load_model(weights, dlm.Runtime(weight_bits=4)))
+    assert verify(log)[0] == "FAIL"
+    verdict, findings, _ = verify(log, "--expect", "4bit")
+    assert ("PASS" in verdict, "quantised" in findings) == (True, True)
+
+
+def test_a_hidden_system_prompt_fails(verify, real):
+    verdict, findings, _ = verify(traffic(real, system="Be helpful. "))
+    assert (verdict, "hidden system prompt" in findings) == ("FAIL", True)
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_true_values_on_another_model_s_text_fail(verify, real, other, temperature):
+    verdict, findings, _ = verify(traffic(other, scorer=real, temperature=temperature))
+    assert (verdict, "did not produce this text" in findings) == ("FAIL", True)
+
+
+def test_text_alone(verify, real, other):
+    assert verify(traffic(other, scorer=False))[0] == "FAIL"
+    assert verify(traffic(real, scorer=False, tokens=200))[0] == "LIKELY PASS"
+    assert "explains it far better" in verify(traffic(other, scorer=False), "--suspect", other.identity.id)[1]
+
+
+def test_an_undeclared_temperature_cannot_fail_the_text(verify, real):
+    log = traffic(real, temperature=3)
+    for line in log:
+        del line["request"]["temperature"]
+    assert verify(log)[0] == "PASS"
+
+
+def test_a_pass_needs_most_of_the_traffic_to_have_been_tested(verify, real, other):
+    log = traffic(real)[:1] + traffic(other, scorer=False)
+    for line in log:
+        del line["request"]["temperature"]
+    assert verify(log)[0] == "UNCERTAIN"
+
+
+def test_values_after_a_declared_penalty_cannot_fail(verify, real):
+    log = traffic(real, system="Other values. ")
+    for line in log:
+        line["request"]["frequency_penalty"] = 0.7
+    assert verify(log)[0] == "UNCERTAIN"
+
+
+def test_b7_raw_and_temperature_scaled_values_both_pass(verify, real):
+    results = [verify(traffic(real, temperature=0.5, scaled=scaled)) for scaled in (False, True)]
+    assert [(verdict, "temperature-scaled" in findings) for verdict, findings, _ in results] == [
+        ("PASS", False),
+        ("PASS", True),
+    ]
+
+
+def test_b11_a_hidden_greedy_sampler_is_a_finding(verify, real):
+    verdict, findings, _ = verify(traffic(real, temperature=0, declared=1))
+    assert (verdict, "Another sampler" in findings) == ("PASS", True)
+
+
+def test_too_little_evidence_is_uncertain_and_says_how_much_more(verify, real):
+    verdict, findings, whole = verify(traffic(real, tokens=4)[:1])
+    assert (verdict, f"{whole['tokens_needed']} more tokens" in findings) == ("UNCERTAIN", True)
+    assert verify([{"request": {"prompt": "Hi"}, "response": chat("", [])}])[0] == "UNCERTAIN"
+
+
+def test_b1_placeholders_are_named_and_prove_nothing(verify, real):
+    log = traffic(real, tokens=12)[:1]
+    for item in log[0]["response"]["choices"][0]["logprobs"]["content"][1:]:
+        item.update(logprob=0.0, top_logprobs=[])
+    verdict, findings, _ = verify(log)
+    assert (verdict, "placeholder" in findings) == ("UNCERTAIN", True)
+
+
+def test_alternatives_that_lost_their_space_still_match(verify, real):
+    log = traffic(real)
+    for item in (item for line in log for item in line["response"]["choices"][0]["logprobs"]["content"]):
+        for other in item["top_logprobs"]:
+            other["token"] = other["token"].lstrip()
+    assert verify(log)[0] == "PASS"
+
+
+def verifier(model, kind):
+    """vLLM scores a prompt; `silent` accepts echo and ignores it (B2); the others take only text or chat."""
+
+    def respond(path, body):
+        if not path.startswith("/v1/") or (kind in ("prefill", "new-turn")) != ("chat" in path):
+            return Answer({"detail": "Not Found"}, 404)
+        prompt = body.get("prompt")
+        if "messages" in body:
+            written = body["messages"][1]["content"] if len(body["messages"]) > 1 and kind == "prefill" else ""
+            prompt = model.tokenizer.render(body["messages"][: 1 if kind == "prefill" else None]) + written
+        if kind == "text" and not isinstance(prompt, str):
+            return Answer({"error": "prompt must be a string"}, 400)
+        if isinstance(prompt, str) and prompt[-1].isspace():
+            return Answer({"object": "error", "message": "substring not found"}, 400)
+        ids = model.tokenizer.encode_text(prompt, start_token="prompt" in body) if isinstance(prompt, str) else prompt
+        whole = ids + generate(model, [Request(ids)], Decoding(body["max_tokens"], 0))[0].tokens
+        entries = [
+            described(model, row, token, 20)
+            for row, token in zip(logprobs_of(model, whole, 0), whole[1:], strict=False)
+        ]
+        entries = [None, *entries] if kind == "vllm" and body.get("echo") else entries[len(ids) - 1 :]
+        return chat(model.tokenizer.decode(whole[len(ids) :]), entries, usage={"prompt_tokens": len(ids)})
+
+    return respond
+
+
+@pytest.mark.parametrize(
+    ("kind", "route"), [("vllm", "echo"), ("silent", "ids"), ("text", "text"), ("prefill", "prefill")]
+)
+def test_b2_b12_a_remote_verifier_by_each_route(verify, serve, real, other, weights, kind, route, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "the-worker's-key")
+    one_at_a_time = threading.Lock()
+
+    def respond(path, body):
+        with one_at_a_time:
+            return verifier(real, kind)(path, body)
+
+    server = serve(respond)
+    flags = ["--verifier-endpoint", server.url, "--verifier-model", "trusted", "--n-samples", 10]
+    flags += [] if kind == "prefill" else ["--tokenizer", weights]
+    verdict, _, whole = verify(traffic(real)[:3], *flags)
+    assert (verdict, whole["provenance"]["settings"]["route"]) == ("PASS", route)
+    assert len(server.requests) <= (3 + 2 if route == "echo" else 30 + 6)
+    assert verify(traffic(other)[:3], *flags)[0] == "FAIL"
+    assert set(server.keys) == {None}
+
+
+def test_a_reply_that_echo_cannot_score_is_asked_for_by_position(verify, serve, real, other, weights):
+    def respond(path, body):
+        echoes = "thing 1" not in real.tokenizer.decode(body["prompt"]) if body.get("echo") else False
+        return verifier(real, "vllm" if echoes else "silent")(path, body)
+
+    flags = ["--verifier-endpoint", serve(respond).url, "--verifier-model", "trusted", "--tokenizer", weights]
+    verdict, _, whole = verify([traffic(real)[0], traffic(other)[1]], *flags, "--concurrency", 1)
+    assert (verdict, {position["record"] for position in whole["positions"]}) == ("FAIL", {0, 1})
+
+
+def test_a_remote_verifier_takes_a_baseline_and_a_suspect(verify, jsonl, serve, real, other, weights):
+    flags = ["--verifier-endpoint", serve(verifier(real, "vllm")).url, "--verifier-model", "trusted"]
+    flags += ["--tokenizer", weights, "--concurrency", 1, "--suspect", other.identity.id]
+    verdict, _, whole = verify(traffic(real)[:3], *flags, "--baseline", jsonl(traffic(real)[3:6], "own.jsonl"))
+    assert (verdict, whole["noise"], whole["noise_source"]) == ("PASS", 0.05, "the verifier's own replies")
+    verdict, findings, whole = verify(traffic(other, scorer=real)[:3], *flags)
+    assert (verdict, whole["noise"], "explains it far better" in findings) == ("FAIL", 0.16, True)
+
+
+def test_a_verifier_that_starts_a_new_turn_is_refused(cli, jsonl, serve, real):
+    flags = ["--verifier-endpoint", serve(verifier(real, "new-turn")).url, "--verifier-model", "trusted"]
+    assert "--tokenizer" in cli("verify", jsonl(traffic(real)), *flags).err
+
+
+def test_bad_files(cli, refused, jsonl, weights):
+    assert "line 1: there is no `response`" in refused("verify", jsonl([{"request": {}}]), "-m", weights)
+    Path("vector.json").write_text(json.dumps({"kind": "vector", "version": 1}))
+    assert "kind `vector`" in refused("verify", "vector.json", "-m", weights)
