@@ -41,3 +41,16 @@ UnitVector = Annotated[
     PlainSerializer(lambda vector: vector.tolist(), when_used="json"),
     WithJsonSchema({"type": "array", "items": {"type": "number"}}),
 ]
+
+
+class Identity(Value):
+    """Which weights these are, and how they were run."""
+
+    id: str
+    revision: str | None
+    fingerprint: str
+    model_type: str
+    quantised: bool
+    backend: str
+    device: str
+    dtype: str

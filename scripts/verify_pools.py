@@ -18,9 +18,9 @@ from dlm.endpoints.connect import connect
 from dlm.files.corpora import audit_prompts
 from dlm.files.envelope import parse_artifact
 from dlm.files.prompts import parse_prompts
+from dlm.verification.artifacts import SampleArtifact
 from dlm.verification.evidence import Evidence, gather
 from dlm.verification.jobs.sample import SampleSettings, sample_endpoint, sample_locally
-from dlm.verification.readers import SampleArtifact
 from dlm.verification.reference import LocalReference
 from dlm.verification.replay import replay
 

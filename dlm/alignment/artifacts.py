@@ -1,30 +1,9 @@
 """The artifact that `align` writes."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from dlm.alignment.contrast import Phrase, Scored, Step
-from dlm.alignment.links import Link
-from dlm.datatypes import Value
+from dlm.alignment.schema import AlignedPair, ScoredLink, Step
 from dlm.files.envelope import Artifact
-
-
-class ScoredLink(Link):
-    pair: int
-    target_logprob: float | None
-    contrast_logprob: float | None
-
-
-class AlignedPair(Value):
-    prompt: Any
-    target: str
-    contrast: str
-    source_tokens: list[str]
-    """An encoder's input. In `attribution` these come before the target's tokens."""
-    target_tokens: list[str]
-    contrast_tokens: list[str]
-    target_words: list[Scored]
-    contrast_words: list[Scored]
-    phrases: list[Phrase]
 
 
 class AlignmentArtifact(Artifact):

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from dlm.alignment.attribution import Contrast, Differentiable, Method, Prefix, attribute
-from dlm.alignment.links import Link
-from dlm.alignment.pairing import Alignments, Origin, Partners
+from dlm.alignment.pairing import Alignments, Partners
+from dlm.alignment.schema import Link, Scored, Span, Step
 from dlm.alignment.tokens import Side
-from dlm.alignment.words import Span, Word
-from dlm.checkpoints.tokenizer import Prompt
-from dlm.datatypes import Floats, Value
+from dlm.alignment.words import Word
+from dlm.datatypes import Floats
+from dlm.messages import Prompt
 
 
 @dataclass(frozen=True)
@@ -25,52 +25,6 @@ class TextPair:
     raw: bool = False
     may_be_empty: bool = False
     """A model's reply can be empty, where a user's text is so by mistake."""
-
-
-class Step(Value):
-    pair: int = 0
-    target_index: int
-    contrast_index: int
-    target_token: str
-    contrast_token: str
-    origin: Origin
-    probability: float | None = None
-    contrast_prob: float | None = None
-    contrast_prob_diff: float | None = None
-    attribution: list[float] | None = None
-    contrast_attribution: list[float] | None = None
-    baseline_score: float | None = None
-
-    @property
-    def integration_gap(self) -> float:
-        if self.baseline_score is None or self.contrast_prob_diff is None:
-            return 0.0
-        total = sum(self.attribution or []) + sum(self.contrast_attribution or [])
-        return total - (self.contrast_prob_diff - self.baseline_score)
-
-    @property
-    def label(self) -> str:
-        return arrow(self.contrast_token, self.target_token)
-
-
-def arrow(contrast: str, target: str) -> str:
-    contrast, target = (text.strip() or repr(text) for text in (contrast, target))
-    return target if contrast == target else f"{contrast} → {target}"
-
-
-class Scored(Value):
-    """A word or a phrase, with the summed log-probability of its tokens."""
-
-    text: str
-    span: Span
-    logprob: float | None = None
-    steering_shift: float | None = None
-    """How much the vector raises that log-probability."""
-
-
-class Phrase(Value):
-    target: Scored
-    contrast: Scored
 
 
 @dataclass(frozen=True)
@@ -125,7 +79,7 @@ def steps_of(
 
 
 def phrases_of(links: Sequence[Link], target: Sequence[Word], contrast: Sequence[Word]) -> list[tuple[Span, Span]]:
-    """The smallest stretches of the two texts that no link leaves."""
+    """The smallest chunks of the two texts that no link leaves."""
     boxes: list[list[int]] = []
     for link in links:
         box = [link.target_word, link.target_word, link.contrast_word, link.contrast_word]

@@ -6,8 +6,9 @@ from difflib import SequenceMatcher
 import numpy as np
 from scipy.ndimage import convolve
 
-from dlm.alignment.words import Span, Word
-from dlm.datatypes import Floats, Ints, Progress, Value, silent
+from dlm.alignment.schema import Link
+from dlm.alignment.words import Word
+from dlm.datatypes import Floats, Ints, Progress, silent
 
 Pieces = tuple[Floats, Ints]
 """A vector for each piece of a text, and the word that each piece belongs to."""
@@ -24,16 +25,6 @@ POSITION_WEIGHT, NEIGHBOUR_WEIGHT = 0.2, 0.035
 RELATEDNESS, NO_PARTNER = (0.28, 0.4), (0.6, 0.2)
 # Pieces' worth of doubt about a text's mean, which keeps a very short text from cancelling itself.
 CENTRING_PRIOR = 2
-
-
-class Link(Value):
-    target: str
-    contrast: str
-    target_word: int
-    contrast_word: int
-    target_span: Span
-    contrast_span: Span
-    score: float
 
 
 def link_words(

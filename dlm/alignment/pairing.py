@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
-from dlm.alignment.links import Link
+from dlm.alignment.schema import Link, Origin
 from dlm.alignment.tokens import Side
 from dlm.errors import DlmError
 
 Alignments = Literal["auto", "position"] | list[tuple[int, int]]
-Origin = Literal["given", "auto", "filled"]
 Partners = dict[int, tuple[int, Origin]]
 
 TOKENS_LISTED = 60

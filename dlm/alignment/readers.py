@@ -17,7 +17,7 @@ from dlm.files.envelope import parse_artifact
 from dlm.files.prompts import Message
 from dlm.files.source import Source, fields_of, located
 from dlm.files.tables import records_of
-from dlm.verification.readers import SampleArtifact
+from dlm.verification.artifacts import SampleArtifact
 
 _LINK = re.compile(r"(\d{1,6})([-p?])(\d{1,6})")
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any
 
-from dlm.alignment.words import Span
-from dlm.checkpoints.tokenizer import Prompt, Tokenizer, as_text
+from dlm.alignment.schema import Span
+from dlm.checkpoints.tokenizer import Tokenizer
 from dlm.errors import DlmError
+from dlm.messages import Prompt, as_text
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,15 @@
 """Text to tokens and back, through the chat template where the model has one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from dlm.checkpoints.token_bytes import piece_bytes
+from dlm.checkpoints.token_bytes import bytes_of
 from dlm.errors import DlmError, summarise
-
-Prompt = str | Sequence[Mapping[str, Any]]
-"""One user message, or a conversation in OpenAI's form."""
+from dlm.messages import Prompt, as_messages, as_text
 
 # A chat model needs a turn to answer, even where a pair has no prompt.
 NEUTRAL_REQUEST = "Say something."
@@ -27,14 +25,6 @@ class Passage:
     start: int = 0
 
 
-def as_messages(prompt: Prompt) -> list[Mapping[str, Any]]:
-    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
-
-
-def as_text(prompt: Prompt) -> str:
-    return "\n\n".join(message["content"] for message in as_messages(prompt))
-
-
 def shared_length(first: Iterable[object], second: Iterable[object]) -> int:
     return sum(1 for _ in takewhile(lambda both: both[0] == both[1], zip(first, second, strict=False)))
 
@@ -47,15 +37,15 @@ class Tokenizer:
     chat: bool
 
     @cached_property
-    def pieces(self) -> list[bytes]:
+    def token_bytes(self) -> list[bytes]:
         """Each id's bytes."""
         names = self.inner.convert_ids_to_tokens(range(max(self.inner.get_vocab().values()) + 1))
         byte_level = "Ġ" in names
-        return [piece_bytes(name or "", byte_level) for name in names]
+        return [bytes_of(name or "", byte_level) for name in names]
 
     @cached_property
     def texts(self) -> list[str]:
-        return [piece.decode(errors="replace") for piece in self.pieces]
+        return [piece.decode(errors="replace") for piece in self.token_bytes]
 
     def text_of(self, token: int) -> str | None:
         """None for an id that only pads the model's output layer."""

@@ -74,10 +74,10 @@ def align(
     from dlm.alignment.jobs.align import DEFAULT_ENCODER, AlignSettings, gold_for, run_align
     from dlm.alignment.jobs.explainer import Explainer
     from dlm.alignment.readers import parse_alignments
-    from dlm.cli.output import Delivery
+    from dlm.cli.output import Output
     from dlm.cli.show_alignment import show_alignment, show_pharaoh, warn_of_alignment
     from dlm.cli.terminal import notice, progress_bar
-    from dlm.engine.loading import Runtime
+    from dlm.engine.model import Runtime
     from dlm.files.source import Source
     from dlm.steering.jobs.vectors import VectorFile
 
@@ -85,7 +85,7 @@ def align(
     if not samples and target and contrast and os.path.isfile(target) and os.path.isfile(contrast):  # noqa: PTH113
         notice("These are read as two texts, not as files. For files of texts, use --pairs or --bitext.")
     # Like any filter, --pharaoh leaves no file behind unless one is named.
-    delivery = Delivery(output, as_json, [pairs, bitext, gold, *samples, *(steer or [])], keep=not pharaoh)
+    out = Output(output, as_json, [pairs, bitext, gold, *samples, *(steer or [])], keep=not pharaoh)
     texts, sources = _read(target, contrast, prompt, samples, pairs, bitext)
     settings = AlignSettings(
         encoder=encoder or DEFAULT_ENCODER,
@@ -108,7 +108,7 @@ def align(
         )
         result = run_align(texts, settings, explainer, doses, truth, sources, progress)
     warn_of_alignment(result, [pair.alignments or settings.alignments for pair in texts])
-    delivery.deliver(result, show_pharaoh if pharaoh else show_alignment)
+    out.write(result, show_pharaoh if pharaoh else show_alignment)
 
 
 def _names_a_sample(text: str) -> bool:

@@ -55,18 +55,19 @@ def extract(
     layers = _layers(layer)
     states_layer = _only_layer(layers) if states else None
 
-    from dlm.cli.output import Delivery
+    from dlm.cli.output import Output
     from dlm.cli.show_vector import show_pooled, show_vector
     from dlm.cli.terminal import progress_bar
-    from dlm.engine.loading import Runtime, load_model, tokenizer_of
+    from dlm.engine.loading import load_model, tokenizer_of
+    from dlm.engine.model import Runtime
     from dlm.files.source import Source
     from dlm.steering.jobs.extract import ExtractSettings, PairSet, extract_from_states, run_extract
     from dlm.steering.jobs.judges import DEFAULT_JUDGE
     from dlm.steering.jobs.workbench import Workbench
 
-    delivery = Delivery(output, as_json, [pairs, negative, states], keep=not dry_run)
+    out = Output(output, as_json, [pairs, negative, states], keep=not dry_run)
     if states:
-        delivery.deliver(extract_from_states(Source.read(states), states_layer, method), show_vector)
+        out.write(extract_from_states(Source.read(states), states_layer, method), show_vector)
         return
     runtime = Runtime(backend, device, dtype, raw, trust_remote_code)
     bench = cache(lambda: Workbench(load_model(str(model), runtime)))
@@ -82,7 +83,7 @@ def extract(
             )
         vector = None if dry_run else run_extract(bench(), pair_set, settings, progress)
     if vector:
-        delivery.deliver(vector, lambda vector: show_vector(vector, pair_set.pairs))
+        out.write(vector, lambda vector: show_vector(vector, pair_set.pairs))
     else:
         show_pooled(tokenizer_of(str(model), runtime), pair_set.pairs, pool)
 

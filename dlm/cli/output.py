@@ -13,7 +13,7 @@ from dlm.files.journal import Journal
 Kind = TypeVar("Kind", bound=Artifact)
 
 
-class Delivery:
+class Output:
     """Where a command's artifact goes. It is made before the work, so that a bad path fails at once."""
 
     def __init__(
@@ -32,7 +32,7 @@ class Delivery:
             notice(f"Continuing from the {self._journal.kept} replies in {self._journal.path}")
         return self._journal
 
-    def deliver(self, artifact: Kind, summary: Callable[[Kind], None]) -> None:
+    def write(self, artifact: Kind, summary: Callable[[Kind], None]) -> None:
         data = artifact.to_json()
         path = self.destination and self.destination.write(data, artifact.tag, f".{artifact.kind}.json")
         if self._journal and path:

@@ -40,11 +40,12 @@ def sample(
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
     options.only_with("--endpoint", endpoint, {"--api-key": api_key, "--provider": provider})
 
-    from dlm.cli.output import Delivery
+    from dlm.cli.output import Output
     from dlm.cli.show_sample import show_sample
     from dlm.cli.terminal import notice, progress_bar
     from dlm.endpoints.connect import connect
-    from dlm.engine.loading import Runtime, load_model
+    from dlm.engine.loading import load_model
+    from dlm.engine.model import Runtime
     from dlm.files.corpora import audit_prompts
     from dlm.files.prompts import parse_prompts
     from dlm.files.source import Source
@@ -52,7 +53,7 @@ def sample(
     from dlm.steering.jobs.workbench import Workbench
     from dlm.verification.jobs.sample import SampleSettings, sample_endpoint, sample_locally
 
-    delivery = Delivery(output, as_json, [prompts, *(steer or [])])
+    out = Output(output, as_json, [prompts, *(steer or [])])
     sources = [Source.read(prompts)] if prompts else []
     asked = parse_prompts(sources[0]) if sources else audit_prompts() if prompt is None else {"--prompt": prompt}
     settings = SampleSettings(max_tokens=max_tokens, temperature=temp, seed=seed)
@@ -61,10 +62,10 @@ def sample(
         if endpoint is not None:
             server = connect(endpoint, model, api_key, provider, not skip_token_ids, concurrency, timeout)
             run = [server.client.address.base, server.dialect.extras, model, raw, settings]
-            server.memory = delivery.journal("sample", run)
+            server.memory = out.journal("sample", run)
             result = sample_endpoint(server, asked, settings, raw, sources, progress, notice)
         else:
             bench = Workbench(load_model(model, Runtime(backend, device, dtype, raw, trust_remote_code)))
             doses = [vector.dose(kappa, layer, bench, allow_other_model) for vector in vectors]
             result = sample_locally(bench.model, asked, settings, doses, sources, progress)
-    delivery.deliver(result, show_sample)
+    out.write(result, show_sample)

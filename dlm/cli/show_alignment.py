@@ -7,10 +7,10 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from dlm.alignment.artifacts import AlignedPair, AlignmentArtifact, ScoredLink
-from dlm.alignment.contrast import Step, arrow
+from dlm.alignment.artifacts import AlignmentArtifact
 from dlm.alignment.pairing import Alignments
 from dlm.alignment.readers import pharaoh
+from dlm.alignment.schema import AlignedPair, ScoredLink, Step, arrow
 from dlm.cli.terminal import notice, number, plain, show, table
 
 PAIRS_SHOWN, SHIFTS_SHOWN, STRONGEST_NAMED = 40, 8, 3

@@ -1,7 +1,7 @@
 """A sample in the terminal."""
 
 from dlm.cli.terminal import plain, show, table
-from dlm.verification.readers import SampleArtifact
+from dlm.verification.artifacts import SampleArtifact
 
 REPLIES_SHOWN = 40
 

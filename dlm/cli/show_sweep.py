@@ -9,8 +9,7 @@ from rich.text import Text
 
 from dlm.cli.terminal import notice, number, plain, show, table
 from dlm.steering.artifacts import SweepArtifact
-from dlm.steering.boundary import Interval
-from dlm.steering.schema import Budget, Strength
+from dlm.steering.schema import Budget, Interval, Strength
 
 BAR_CELLS_TO_BOUNDARY = 4
 LIMITS = {

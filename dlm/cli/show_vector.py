@@ -47,7 +47,7 @@ def show_pooled(tokenizer: Tokenizer, pairs: Sequence[Pair], pooling: Pooling) -
     for name, side in zip(("chosen", "rejected"), pooled_sides(tokenizer, pairs[0], pooling), strict=True):
         marks, text = [i - side.passage.start in side.positions for i in range(len(side.passage.ids))], Text()
         for marked, run in groupby(zip(marks, side.passage.ids, strict=True), itemgetter(0)):
-            spelt = b"".join(tokenizer.pieces[token] for _, token in run).decode(errors="replace")
+            spelt = b"".join(tokenizer.token_bytes[token] for _, token in run).decode(errors="replace")
             text += plain(f"⟦{spelt}⟧", "bold green") if marked else plain(spelt)
         show("", Text(name, "bold"), text)
 

@@ -20,10 +20,10 @@ def study(
     as_json: options.Json = False,
 ) -> None:
     """Run every sweep of a manifest, and summarise them. A rerun does only what is missing or changed."""
-    from dlm.cli.output import Delivery
+    from dlm.cli.output import Output
     from dlm.cli.show_study import show_study, tell_of
     from dlm.cli.terminal import progress_bar
-    from dlm.engine.loading import Runtime
+    from dlm.engine.model import Runtime
     from dlm.files.source import Source
     from dlm.studies.cluster import run_on_dask
     from dlm.studies.jobs import run_here, run_study
@@ -32,5 +32,5 @@ def study(
     with progress_bar() as progress:
         runner = partial(run_on_dask, scheduler) if scheduler else run_here
         summary = run_study(Source.read(manifest), output, runtime, runner, progress, tell_of)
-    Delivery(None, as_json, keep=False).deliver(summary, show_study)
+    Output(None, as_json, keep=False).write(summary, show_study)
     raise typer.Exit(1 if summary.failures else 0)

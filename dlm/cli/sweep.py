@@ -55,10 +55,11 @@ def sweep(
     options.at_most_one({"--alt": alt, "--prompts": prompts})
     strengths = None if kappas is None else _kappas(kappas)
 
-    from dlm.cli.output import Delivery
+    from dlm.cli.output import Output
     from dlm.cli.show_sweep import show_sweep, warn_of_sweep
     from dlm.cli.terminal import progress_bar
-    from dlm.engine.loading import Runtime, load_model
+    from dlm.engine.loading import load_model
+    from dlm.engine.model import Runtime
     from dlm.files.source import Source
     from dlm.steering.jobs.judges import DEFAULT_JUDGE
     from dlm.steering.jobs.sweep import Variant, run_sweep
@@ -85,14 +86,14 @@ def sweep(
         seed=seed,
         allow_other_model=allow_other_model,
     )
-    delivery = Delivery(output, as_json, [vector, prompts])
+    out = Output(output, as_json, [vector, prompts])
     vector_file = VectorFile.read(vector) if vector else None
     prompt_file = Source.read(prompts) if prompts else None
     with progress_bar() as progress:
         bench = Workbench(load_model(checkpoint or str(model), Runtime(backend, device, dtype, raw, trust_remote_code)))
         result = run_sweep(bench, variant, vector_file, prompt_file, progress)
     warn_of_sweep(result)
-    delivery.deliver(result, show_sweep)
+    out.write(result, show_sweep)
 
 
 def _kappas(text: str) -> tuple[float, ...]:

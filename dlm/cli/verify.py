@@ -57,11 +57,11 @@ def verify(
     options.only_with("--model", model, {"--steer": steer})
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
 
-    from dlm.cli.output import Delivery
+    from dlm.cli.output import Output
     from dlm.cli.show_verdict import show_verdict
     from dlm.cli.terminal import progress_bar
     from dlm.endpoints.connect import connect
-    from dlm.engine.loading import Runtime
+    from dlm.engine.model import Runtime
     from dlm.files.source import Source
     from dlm.steering.jobs.vectors import VectorFile
     from dlm.steering.jobs.workbench import Workbench
@@ -69,7 +69,7 @@ def verify(
     from dlm.verification.jobs.verify import VerifySettings, run_verify
     from dlm.verification.readers import parse_traffic
 
-    delivery = Delivery(output, as_json, [replies, file, baseline, *(steer or [])])
+    out = Output(output, as_json, [replies, file, baseline, *(steer or [])])
     traffic = parse_traffic(Source.read(str(replies or file)))
     vectors = [VectorFile.read(path) for path in steer or []]
     runtime = Runtime(backend, device, dtype, trust_remote_code=trust_remote_code)
@@ -85,11 +85,9 @@ def verify(
             server = connect(
                 str(verifier_endpoint), str(verifier_model), verifier_api_key, concurrency=concurrency, timeout=timeout
             )
-            server.memory = delivery.journal(
-                "verdict", [server.client.address.base, verifier_model, traffic.source.sha256]
-            )
+            server.memory = out.journal("verdict", [server.client.address.base, verifier_model, traffic.source.sha256])
             own = parse_traffic(Source.read(baseline)).records if baseline else []
             referee = RemoteReferee(server, tokenizer, n_samples, seed, own, runtime)
             verdict = run_verify(traffic, referee, settings, progress=progress)
-    delivery.deliver(verdict, show_verdict)
+    out.write(verdict, show_verdict)
     raise typer.Exit(EXIT_CODES[verdict.verdict])

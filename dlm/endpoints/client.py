@@ -11,6 +11,7 @@ import httpx
 import tenacity
 
 from dlm.endpoints.address import Address
+from dlm.endpoints.dialects import RejectedError
 from dlm.endpoints.replies import error_in
 from dlm.errors import DlmError, summarise
 from dlm.files.outside_json import parsing, usable
@@ -26,10 +27,6 @@ REMEDIES = {
     404: "Check the URL and the model's name",
     429: "Lower --concurrency, or run again later to continue",
 }
-
-
-class RejectedError(DlmError):
-    """The server understood the request and will not take it as it is."""
 
 
 class _PassingError(DlmError):

@@ -4,7 +4,7 @@ from dlm.endpoints.address import Address
 from dlm.endpoints.client import TIMEOUT, Client
 from dlm.endpoints.dialects import Dialect
 from dlm.endpoints.endpoint import CONCURRENCY, Endpoint
-from dlm.verification.evidence import ALTERNATIVES
+from dlm.endpoints.records import ALTERNATIVES
 
 
 def connect(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dlm.endpoints.address import CHAT
+from dlm.errors import DlmError
 
 STANDARD = {"top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
 UNTRUNCATED = {"top_k": 0, "min_p": 0, "repetition_penalty": 1}
@@ -74,3 +75,7 @@ class Dialect:
         else:
             return False
         return True
+
+
+class RejectedError(DlmError):
+    """The server understood the request and will not take it as it is."""

@@ -4,10 +4,12 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from dlm.endpoints.client import Client, RejectedError
-from dlm.endpoints.dialects import Dialect
+from dlm.endpoints.dialects import Dialect, RejectedError
+
+if TYPE_CHECKING:
+    from dlm.endpoints.client import Client
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,7 +24,7 @@ class Memory(Protocol):
 
 @dataclass
 class Endpoint:
-    client: Client
+    client: "Client"
     dialect: Dialect
     model: str
     concurrency: int = CONCURRENCY

@@ -77,3 +77,6 @@ class Record(Value):
     @property
     def prompt(self) -> Any:
         return self.request.get("messages") or self.request.get("prompt")
+
+
+ALTERNATIVES = 5

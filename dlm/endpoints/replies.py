@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from dlm.endpoints.records import Candidate, Record, Token
+from dlm.endpoints.token_spans import place_tokens
 from dlm.errors import DlmError, summarise
-from dlm.verification.matching import place_tokens
 
 # Servers write -100, -9999 or the lowest float32 for "below the cut-off". None of those is a measurement.
 FLOOR = -100

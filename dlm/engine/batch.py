@@ -14,7 +14,8 @@ from functools import partial
 import numpy as np
 
 from dlm.datatypes import Floats, Ints
-from dlm.engine.model import Array, Model, Ops, Steering
+from dlm.engine.backend import Array, Ops, Steering
+from dlm.engine.model import Model
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Batch:
         self._model.backend.run(_on_device(ops, tokens[trunks.leaders], unread), self._cache, taps, stop)
         return Pass(states, {layer: (trunks if layer < fork else branches).slots for layer in layers})
 
-    def stretches(self, tokens: Ints, lengths: Ints) -> Iterator[slice]:
+    def chunks(self, tokens: Ints, lengths: Ints) -> Iterator[slice]:
         """Cut known tokens into passes, ending each where rows have parted or finished enough to pay for it."""
         capacity = self._model.backend.capacity.pass_tokens
         order = np.lexsort([*tokens.T[::-1], self._variants])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dlm.engine.model import Array, Cache, Ops, Taps
+from dlm.engine.backend import Array, Cache, Ops, Taps
 
 Around = Callable[[int, Callable[[], Any]], Any]
 """Stands in for a block's call: given its layer and a way to run it, returns its output."""

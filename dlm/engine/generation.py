@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from dlm.datatypes import Ints, Progress, silent
+from dlm.engine.backend import Array, Steering
 from dlm.engine.batch import Batch, padded, steering_of
-from dlm.engine.model import Array, Model, Steering
+from dlm.engine.model import Model
 from dlm.engine.planning import bands, in_batches
 from dlm.engine.sampler import Decoding, Drawn, draw
 
@@ -86,23 +87,23 @@ class _Writer:
         """Write to the end, yielding how many of the batch's tokens are settled."""
         live, position = np.arange(len(self.replies)), int(self._starts.min())
         opening = np.tile(self._tokens[:, :position], (self._copies, 1))
-        stretches = list(self._batch.stretches(opening, np.full(len(opening), position)))
+        chunks = list(self._batch.chunks(opening, np.full(len(opening), position)))
         while len(live):
-            for stretch in stretches:
-                hidden, slots = self._feed(live, stretch)
+            for chunk in chunks:
+                hidden, slots = self._feed(live, chunk)
             if (due := self._starts[live] <= position).any():
                 self._extend(live[due], position, hidden, slots[:, due])
-            stretches, position = [slice(position, position + 1)], position + 1
+            chunks, position = [slice(position, position + 1)], position + 1
             if len(self._unread) == self._model.backend.capacity.steps_ahead or position == self._ends[live].max():
                 self._settle()
                 yield int((self._decoding.max_tokens - (self._ends - np.maximum(self._starts, position)).clip(0)).sum())
             live = live[self._ends[live] > position]
 
-    def _feed(self, live: Ints, stretch: slice) -> tuple[Array, Ints]:
+    def _feed(self, live: Ints, chunk: slice) -> tuple[Array, Ints]:
         """The last block's newest outputs, and `[copies, live]` places in them."""
         top = self._model.shape.layers - 1
         rows = np.concatenate([live + copy * len(self.replies) for copy in range(self._copies)])
-        tokens = np.tile(self._tokens[live, stretch], (self._copies, 1))
+        tokens = np.tile(self._tokens[live, chunk], (self._copies, 1))
         result = self._batch.advance(rows, tokens, [top], self._unread[-1][1]["token"] if self._unread else None)
         return result.states[top][:, -1], result.slots[top].reshape(self._copies, -1)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dlm.checkpoints.checkpoint import Checkpoint
-from dlm.engine.model import Capacity
+from dlm.engine.backend import Capacity
 
 CPU_BATCH_BYTES = 704 * 2**20
 

@@ -1,32 +1,18 @@
-"""From a model's name to a proved `Model`."""
+"""From a model's name to a self_checked `Model`."""
 
 import importlib.util
 import platform
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from dlm.checkpoints.checkpoint import Checkpoint, find_checkpoint, item_size
+from dlm.checkpoints.loading import loading
 from dlm.checkpoints.tokenizer import Tokenizer
-from dlm.engine.model import Identity, Model, Shape
-from dlm.engine.self_check import proved
+from dlm.datatypes import Identity
+from dlm.engine.model import Model, Runtime, Shape
+from dlm.engine.self_check import self_checked
 from dlm.engine.torch.allocator import ask_for_huge_pages
-from dlm.errors import DlmError, missing_extra, summarise
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """How to run a model. What is left out is chosen for the hardware."""
-
-    backend: str | None = None
-    device: str | None = None
-    dtype: str | None = None
-    raw: bool = False
-    trust_remote_code: bool = False
-    weight_bits: int | None = None
-    """Round the blocks' weights to this many bits, to measure what quantising does."""
+from dlm.errors import DlmError, missing_extra
 
 
 def load_model(name: str, runtime: Runtime | None = None) -> Model:
@@ -40,7 +26,7 @@ def load_model(name: str, runtime: Runtime | None = None) -> Model:
         tokenizer = load_tokenizer(checkpoint, runtime)
         shape = _shape(checkpoint, dtype, runtime)
         backend = backend_class(checkpoint, hardware, dtype, runtime.trust_remote_code, runtime.weight_bits)
-    return proved(Model(backend, tokenizer, identity, shape))
+    return self_checked(Model(backend, tokenizer, identity, shape))
 
 
 def identity_of(checkpoint: Checkpoint, backend: str, device: str, dtype: str) -> Identity:
@@ -72,30 +58,6 @@ def load_tokenizer(checkpoint: Checkpoint, runtime: Runtime) -> Tokenizer:
         declared = settings.get("eos_token_id")
         stop_ids.update(declared if isinstance(declared, list) else [declared])
     return Tokenizer(inner, frozenset(stop_ids - {None}), chat=bool(inner.chat_template) and not runtime.raw)
-
-
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Turn whatever a framework raises for a checkpoint into one error."""
-    from transformers.utils import logging
-
-    # Downloads keep their bars; reading weights from disk is too quick to need one.
-    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
-    try:
-        yield
-    except DlmError:
-        raise
-    except Exception as error:
-        if "trust_remote_code" in str(error):
-            raise DlmError(
-                f"{name} needs to run code of its own", "Read that code, then pass --trust-remote-code"
-            ) from error
-        raise DlmError(
-            f"{name} could not be loaded ({summarise(error)})",
-            "Check that it is a complete checkpoint of a supported kind, and that it fits in memory",
-        ) from error
-    finally:
-        logging.set_tqdm_hook(hook)
 
 
 def chosen_backend(runtime: Runtime) -> tuple[str, Any]:

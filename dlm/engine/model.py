@@ -1,102 +1,13 @@
 """What the engines ask of a model. Layer N is always the output of zero-based block N."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
 
-from numpy.typing import NDArray
-
-from dlm.checkpoints.tokenizer import Prompt, Tokenizer
-from dlm.datatypes import Floats, Ints, Value
+from dlm.checkpoints.tokenizer import Tokenizer
+from dlm.datatypes import Identity
+from dlm.engine.backend import Backend
 from dlm.errors import DlmError
-
-Array = Any
-"""An array on the back end's device. Arithmetic, indexing and `sum` read the same on all of them."""
-
-Taps = Mapping[int, Callable[[Array], Array]]
-"""For some layers, a function that sees the block's output `[rows, tokens, width]` and returns its stand-in."""
-
-Steering = Mapping[int, Floats]
-"""For some layers, what to add to each row at every position: `[rows, width]`, strength included."""
-
-
-class Ops(Protocol):
-    """The array operations that frameworks spell differently. Reductions run over the last axis."""
-
-    def array(self, values: NDArray[Any]) -> Array: ...
-    def numpy(self, array: Array) -> NDArray[Any]:
-        """The only operation that waits for the device."""
-
-    def add(self, hidden: Array, shift: Array) -> Array:
-        """The sum, in the dtype and on the device of `hidden`."""
-
-    def rows(self, array: Array, indices: Ints) -> Array:
-        """`array[indices]`, on whichever device the array lies."""
-
-    def start(self, arrays: Sequence[Array]) -> None:
-        """Set the device to work on these, without waiting for it."""
-
-    def concatenate(self, arrays: Sequence[Array]) -> Array: ...
-    def dot(self, first: Array, second: Array) -> Array: ...
-    def softmax(self, logits: Array) -> Array: ...
-    def log_softmax(self, logits: Array) -> Array: ...
-    def argmax(self, scores: Array) -> Array: ...
-    def top_ids(self, scores: Array, count: int) -> Array:
-        """The indices of the highest scores, best first."""
-
-    def take(self, scores: Array, ids: Array) -> Array: ...
-    def gumbel(self, seed: int, size: int) -> Array: ...
-
-
-class Cache(Protocol):
-    def reorder(self, layers: range, parents: Ints) -> None:
-        """In these layers, make row i a copy of the old row `parents[i]`."""
-
-
-@dataclass(frozen=True)
-class Capacity:
-    """How much work fits on the device at once."""
-
-    batch_bytes: int
-    pass_tokens: int
-    head_rows: int
-    """Enough to repay reading the output layer's weights. No more rows of logits than this ever exist."""
-    reduced_logits: int
-    """How many logits are reduced together: on a CPU, few enough to stay in its cache."""
-    steps_ahead: int
-    """Decoding steps between two looks at their results. At 1, equal tokens are seen at once and share their work."""
-
-
-class Backend(Protocol):
-    """Forward passes over rows of equal length."""
-
-    @property
-    def ops(self) -> Ops: ...
-    @property
-    def capacity(self) -> Capacity: ...
-
-    def new_cache(self, rows: int, length: int) -> Cache: ...
-    def run(self, tokens: Array, cache: Cache | None, taps: Taps, stop: int) -> Array:
-        """The output of block `stop`. Later blocks do not run."""
-
-    def logits(self, hidden: Array) -> Array:
-        """Float32 `[rows, vocabulary]` from the last block's output `[rows, width]`."""
-
-    def plain_logits(self, tokens: Array, taps: Taps) -> Array:
-        """Float32 logits at every position, from one whole pass with no shortcut."""
-
-
-class Identity(Value):
-    """Which weights these are, and how they were run."""
-
-    id: str
-    revision: str | None
-    fingerprint: str
-    model_type: str
-    quantised: bool
-    backend: str
-    device: str
-    dtype: str
+from dlm.messages import Prompt
 
 
 @dataclass(frozen=True)
@@ -151,3 +62,16 @@ class Model:
             f"{self.identity.id} gave non-finite activations in {self.identity.dtype}",
             "Check the weights for damage, and lower any strength" if in_full else "Try --dtype float32",
         )
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How to run a model. What is left out is chosen for the hardware."""
+
+    backend: str | None = None
+    device: str | None = None
+    dtype: str | None = None
+    raw: bool = False
+    trust_remote_code: bool = False
+    weight_bits: int | None = None
+    """Round the blocks' weights to this many bits, to measure what quantising does."""

@@ -6,8 +6,9 @@ import numpy as np
 
 from dlm.checkpoints.tokenizer import Passage
 from dlm.datatypes import Floats, Ints
+from dlm.engine.backend import Array, Steering
 from dlm.engine.batch import Batch, padded, steering_of
-from dlm.engine.model import Array, Model, Steering
+from dlm.engine.model import Model
 from dlm.engine.planning import bands, even_slices, in_batches
 
 
@@ -74,9 +75,9 @@ def _read_batch(model: Model, passages: Sequence[Passage], layers: Sequence[int]
     ends = np.cumsum(lengths - starts)
     states = np.empty((len(layers), ends[-1], width), np.float32)
     batch = Batch(model, len(tokens), tokens.shape[1], steering)
-    for stretch in batch.stretches(tokens, lengths):
-        rows, positions = np.flatnonzero(lengths > stretch.start), np.arange(stretch.start, stretch.stop)
-        result = batch.advance(rows, tokens[rows, stretch], layers)
+    for chunk in batch.chunks(tokens, lengths):
+        rows, positions = np.flatnonzero(lengths > chunk.start), np.arange(chunk.start, chunk.stop)
+        result = batch.advance(rows, tokens[rows, chunk], layers)
         row, column = np.nonzero((starts[rows, None] <= positions) & (positions < lengths[rows, None]))
         places = (ends - lengths)[rows[row]] + positions[column]
         for index, layer in enumerate(layers if len(places) else []):

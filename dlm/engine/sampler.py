@@ -8,7 +8,8 @@ from functools import cache
 import numpy as np
 
 from dlm.datatypes import Ints
-from dlm.engine.model import Array, Model, Ops
+from dlm.engine.backend import Array, Ops
+from dlm.engine.model import Model
 from dlm.engine.planning import even_slices
 
 Drawn = dict[str, Array]

@@ -6,15 +6,16 @@ from functools import partial
 import numpy as np
 
 from dlm.datatypes import Floats, Ints
+from dlm.engine.backend import Array
 from dlm.engine.batch import Batch
-from dlm.engine.model import Array, Model
+from dlm.engine.model import Model
 from dlm.errors import DlmError, summarise
 
 # Loose enough for bfloat16 on logits as large as GPT-2's. A wrong cache or a skipped step falls far below.
 MIN_CORRELATION = 0.98
 
 
-def proved(model: Model) -> Model:
+def self_checked(model: Model) -> Model:
     """The model, marked with whether its rows can fork. An architecture that fails is refused."""
     ids = model.tokenizer.encode_text("It was late when the last train left.", start_token=False)
     tokens = np.resize(ids, (2, 5))
@@ -59,8 +60,8 @@ def _batch_matches(model: Model, tokens: Ints, plain: Floats, size: float) -> No
     shift = np.zeros((3, model.shape.width), np.float32)
     shift[2] = np.random.default_rng(0).normal(0, size, model.shape.width)
     batch = Batch(model, 3, tokens.shape[1], {_steered_layer(model): shift})
-    for stretch in (slice(0, 2), slice(2, 4), slice(4, 5)):
-        result = batch.advance(np.arange(3), tokens[[0, 1, 1], stretch], [top])
+    for chunk in (slice(0, 2), slice(2, 4), slice(4, 5)):
+        result = batch.advance(np.arange(3), tokens[[0, 1, 1], chunk], [top])
     logits = backend.ops.numpy(backend.logits(result.states[top][:, -1]))[result.slots[top]]
     if not all(np.corrcoef(logits[row], plain[row])[0, 1] >= MIN_CORRELATION for row in (0, 1)):
         raise ValueError("its cached passes differ from a plain one")

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from dlm.datatypes import Floats
+from dlm.engine.backend import Array, Ops, Taps
 from dlm.engine.blocks import tapped
-from dlm.engine.model import Array, Ops, Taps
 from dlm.errors import DlmError
 
 
@@ -34,7 +34,7 @@ Hook = Callable[[Any, int, Taps], Callable[[], None]]
 
 
 def _on_torch(module: Any) -> tuple[Any, Ops, Hook]:
-    from dlm.engine.torch.backend import find_blocks
+    from dlm.engine.torch.loading import find_blocks
     from dlm.engine.torch.ops import TorchOps
 
     def hook(block: Any, layer: int, taps: Taps) -> Any:
@@ -45,7 +45,8 @@ def _on_torch(module: Any) -> tuple[Any, Ops, Hook]:
 
 
 def _on_mlx(module: Any) -> tuple[Any, Ops, Hook]:
-    from dlm.engine.mlx.backend import MlxOps, route_through
+    from dlm.engine.mlx.backend import route_through
+    from dlm.engine.mlx.ops import MlxOps
 
     def hook(block: Any, layer: int, taps: Taps) -> Any:
         return route_through(block, lambda call: tapped(taps, layer, call()))

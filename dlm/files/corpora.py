@@ -3,9 +3,9 @@
 import json
 from importlib.resources import files
 
-from dlm.checkpoints.tokenizer import Prompt
 from dlm.errors import DlmError
 from dlm.files.source import Source
+from dlm.messages import Prompt
 
 TRAITS = ("tone", "negtone", "formal", "polite")
 

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 import orjson
 
-from dlm.datatypes import Value
-from dlm.engine.model import Identity
+from dlm.datatypes import Identity, Value
 from dlm.errors import DlmError
 from dlm.files.outside_json import too_deep
 from dlm.files.source import Source, located

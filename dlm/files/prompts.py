@@ -1,16 +1,15 @@
 """Files of prompts: one on each line of plain text, or records with a `prompt`."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from pydantic import Field
 
-from dlm.checkpoints.tokenizer import Prompt, as_messages
 from dlm.datatypes import Value
 from dlm.errors import DlmError
 from dlm.files.source import Source, fields_of, located
 from dlm.files.tables import JSON, ROWS_ABOVE_THE_HEADER, SPREADSHEETS, is_parquet, records_of
+from dlm.messages import Prompt, under_system
 
 # A row of column names, one of which is `prompt`. Alone, that word is a header only on the first line.
 _HEADER = re.compile(r'\A"?prompt"?$|^(?=.*[,;\t])("?\w*"?[,;\t])*"?prompt"?([,;\t] ?"?\w*"?)*$', re.I | re.M)
@@ -52,9 +51,3 @@ def _prompt(place: str, record: Any) -> Prompt:
         entry = _Entry.model_validate(fields | {"prompt": fields["messages"]} if conversation else fields)
     prompt: Prompt = entry.model_dump()["prompt"]
     return under_system(prompt, entry.system) if entry.system else prompt
-
-
-def under_system(prompt: Prompt, system: str) -> list[Mapping[str, Any]]:
-    """A conversation that has a system message of its own keeps it."""
-    messages = as_messages(prompt or "")
-    return messages if messages[0].get("role") == "system" else [{"role": "system", "content": system}, *messages]

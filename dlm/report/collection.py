@@ -11,7 +11,8 @@ from dlm.files.envelope import Artifact, parse_artifact
 from dlm.files.source import Source, located
 from dlm.report.kinds import KINDS
 from dlm.steering.artifacts import SweepArtifact
-from dlm.studies.artifacts import Curve, StudyArtifact
+from dlm.studies.artifacts import StudyArtifact
+from dlm.studies.schema import Curve
 
 
 @dataclass

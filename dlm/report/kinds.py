@@ -3,7 +3,6 @@
 from dlm.alignment.artifacts import AlignmentArtifact
 from dlm.steering.artifacts import SweepArtifact, VectorArtifact
 from dlm.studies.artifacts import StudyArtifact
-from dlm.verification.artifacts import VerdictArtifact
-from dlm.verification.readers import SampleArtifact
+from dlm.verification.artifacts import SampleArtifact, VerdictArtifact
 
 KINDS = (StudyArtifact, SweepArtifact, VerdictArtifact, AlignmentArtifact, VectorArtifact, SampleArtifact)

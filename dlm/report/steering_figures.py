@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from dlm.steering.artifacts import SweepArtifact
 from dlm.steering.schema import PUBLISHED_KAPPAS
-from dlm.studies.artifacts import Curve
+from dlm.studies.schema import Curve
 
 _SUFFIXES = re.compile(r"(_(formal|polite|negtone|ita|alt|n\d+|rnd\d+|shuf\d+|Lf?[\d.]+|neg))+$")
 MARKERS = {"trait": "o", "random": "x", "shuffled": "+", "beyond the range": "^"}

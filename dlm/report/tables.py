@@ -1,7 +1,7 @@
 """A study's summary as text, for the terminal and the page alike."""
 
 from dlm.studies.artifacts import StudyArtifact
-from dlm.studies.comparison import Estimate
+from dlm.studies.schema import Estimate
 
 STUDY_COLUMNS = ("model", "layer", "s", "boundary", "κ", "ρ_sem", "shuffled/random")
 

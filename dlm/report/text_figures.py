@@ -9,7 +9,7 @@ from matplotlib.figure import FigureBase
 
 from dlm.alignment.artifacts import AlignmentArtifact
 from dlm.verification.artifacts import VerdictArtifact
-from dlm.verification.verdict import Position
+from dlm.verification.schema import Position
 
 LINE_CHARACTERS, REPLY_LINES, MOST_LABELS = 72, 8, 40
 # A gap of this many times the honest noise gets the darkest shade.

@@ -5,10 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from dlm.files.envelope import Artifact
-from dlm.steering.direction import Direction
-from dlm.steering.extraction import Extraction
-from dlm.steering.judge import Trait
-from dlm.steering.schema import Sweep
+from dlm.steering.schema import Direction, Extraction, Sweep, Trait
 
 
 class VectorArtifact(Extraction, Artifact):

@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dlm.datatypes import Floats
+from dlm.steering.schema import Interval
 
 RESAMPLES = 2000
-
-Interval = tuple[float | None, float | None]
-"""A 95% interval. An end that lies beyond the range that was swept is None."""
 
 
 def first_crossing(kappas: ArrayLike, excess: ArrayLike) -> Floats:

@@ -5,8 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from dlm.datatypes import Floats, UnitVector, Value
+from dlm.datatypes import Floats
 from dlm.errors import DlmError
+from dlm.steering.schema import Direction
 
 Method = Literal["svd", "mean"]
 
@@ -17,17 +18,6 @@ CANCELLED = 1e-6
 
 class UnstableSignError(DlmError):
     """The pairs do not agree on which end of the direction is the chosen one."""
-
-
-class Direction(Value):
-    layer: int | None
-    direction: UnitVector
-    explained_variance: float | None = None
-    scale_clean: float | None = None
-    share: float | None = None
-    """In a vector that is applied at several layers at once, this layer's part of κ."""
-    agreement: list[float] = []
-    """Each pair's cosine with the mean difference of all the others. Below zero, it pulls the other way."""
 
 
 def unit_shifts(directions: Sequence[Direction]) -> dict[int, Floats]:

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dlm.checkpoints.tokenizer import Prompt
 from dlm.datatypes import Progress, silent
 from dlm.engine.model import Model
 from dlm.engine.sampler import Decoding
-from dlm.steering.direction import Direction, unit_shifts
+from dlm.messages import Prompt
+from dlm.steering.direction import unit_shifts
 from dlm.steering.judge import Judge
 from dlm.steering.limits import boundary, first_limit
+from dlm.steering.schema import Direction
 from dlm.steering.searches import Search, run_together
 from dlm.steering.trials import Trials
 

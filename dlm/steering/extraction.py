@@ -4,25 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dlm.datatypes import Floats, Progress, Value, silent
+from dlm.datatypes import Floats, Progress, silent
 from dlm.engine.model import Model
 from dlm.engine.reading import read_states
 from dlm.errors import DlmError
-from dlm.steering.direction import Direction, Method, UnstableSignError, find_direction
+from dlm.steering.direction import Method, UnstableSignError, find_direction
 from dlm.steering.pairs import Pair
 from dlm.steering.pooling import DEFAULT_POOLING, Pooled, Pooling, pooled_sides
-from dlm.steering.scale import Scale
-
-
-class Extraction(Value):
-    n_pairs: int
-    directions: list[Direction]
-    unstable_layers: list[int] = []
-    """Layers that were asked for and have no direction, since its sign would be unstable."""
-    sink_pairs: list[int] = []
-    """The indices of pairs that count for nothing at some layer, where a side has only attention sinks to pool."""
-    length_gap: float | None = None
-    """How many tokens longer the chosen replies are, on average. A large gap makes length part of the trait."""
+from dlm.steering.schema import Extraction, Scale
 
 
 def extract(

@@ -5,27 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from dlm.checkpoints.tokenizer import Passage, Prompt
-from dlm.datatypes import Progress, Value, silent
+from dlm.checkpoints.tokenizer import Passage
+from dlm.datatypes import Progress, silent
 from dlm.engine.generation import Reply, Request, generate
 from dlm.engine.model import Model
 from dlm.engine.reading import read_logprobs
 from dlm.engine.sampler import Decoding
 from dlm.errors import DlmError
+from dlm.messages import Prompt
 from dlm.steering.judge import Judge
 from dlm.steering.pairs import Pair
+from dlm.steering.schema import Prompted
 
 PAIR_DECODING = Decoding(max_tokens=32, temperature=0.7)
-
-
-class Prompted(Value):
-    """Unsteered replies under a system prompt that asks for the trait."""
-
-    instruction: str
-    tone: float
-    nll: float
-    """Of those replies under the model with no such prompt, as for a point on the curve."""
-    sample: str
 
 
 def pairs_from_instructions(

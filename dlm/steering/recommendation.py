@@ -1,17 +1,15 @@
 """The strength to ship: the gentlest that gives most of the gain, and that holds up on long replies."""
 
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
 from dlm.datatypes import Floats
 from dlm.steering.boundary import first_crossing
 from dlm.steering.limits import holds_up
+from dlm.steering.schema import Basis
 from dlm.steering.searches import Search
 from dlm.steering.trials import Trials
-
-Basis = Literal["tone", "half_budget"]
 
 MOST_OF_THE_GAIN = 0.8
 MAX_SHARE_OF_BUDGET = 0.9

@@ -5,23 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from dlm.checkpoints.tokenizer import Passage
-from dlm.datatypes import Flags, Floats, Value
+from dlm.datatypes import Flags, Floats
 from dlm.engine.model import Model
 from dlm.engine.reading import read_states
 from dlm.errors import DlmError
-
-# Sinks are tens to hundreds of times the median norm; ordinary tokens stay within about twice.
-SINK_NORM_RATIO = 5
-
-
-class Scale(Value):
-    sigma_med: float
-    scale_clean: float
-    full_norm: float
-    scale_with_sinks: float
-
-    def is_sink(self, states: Floats) -> Flags:
-        return np.asarray(np.linalg.norm(states, axis=-1) > SINK_NORM_RATIO * self.full_norm)
+from dlm.steering.schema import SINK_NORM_RATIO, Scale
 
 
 def measure_scales(model: Model, texts: Sequence[str], layers: Sequence[int]) -> dict[int, Scale]:

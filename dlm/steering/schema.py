@@ -1,15 +1,91 @@
-"""What a sweep finds: its curve, its boundaries and the strength to ship."""
+"""The contents of vector and sweep files. Each name here is a released key."""
 
+from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
-from dlm.datatypes import Value
-from dlm.steering.boundary import Interval
-from dlm.steering.direction import Direction
-from dlm.steering.instructing import Prompted
-from dlm.steering.recommendation import Basis
-from dlm.steering.scale import Scale
+from dlm.datatypes import Flags, Floats, UnitVector, Value
+from dlm.steering.pairs import Pair
+
+Interval = tuple[float | None, float | None]
+"""A 95% interval. An end that lies beyond the range that was swept is None."""
+
+
+Basis = Literal["tone", "half_budget"]
+
+
+class Direction(Value):
+    layer: int | None
+    direction: UnitVector
+    explained_variance: float | None = None
+    scale_clean: float | None = None
+    share: float | None = None
+    """In a vector that is applied at several layers at once, this layer's part of κ."""
+    agreement: list[float] = []
+    """Each pair's cosine with the mean difference of all the others. Below zero, it pulls the other way."""
+
+
+MAX_EXAMPLES = 64
+
+
+class Trait(Value):
+    """What a vector carries of its trait: replies from both sides, for a judge, and how to ask for it."""
+
+    name: str
+    chosen: list[str] = Field(min_length=1)
+    rejected: list[str] = Field(min_length=1)
+    instructions: tuple[str, str] | None = None
+
+    @classmethod
+    def of(cls, name: str, pairs: Sequence[Pair], instructions: tuple[str, str] | None = None) -> "Trait":
+        kept = [pairs[i] for i in np.linspace(0, len(pairs) - 1, min(len(pairs), MAX_EXAMPLES)).round().astype(int)]
+        chosen, rejected = [pair.chosen.strip() for pair in kept], [pair.rejected.strip() for pair in kept]
+        return cls(name=name, chosen=chosen, rejected=rejected, instructions=instructions)
+
+    def instruction(self, negative: bool) -> str:
+        """A system prompt that asks for the trait or its opposite: by example, where nothing names it."""
+        if self.instructions:
+            return self.instructions[negative]
+        examples = (self.rejected if negative else self.chosen)[:3]
+        return "Reply in the manner of these examples." + "".join(f"\n- {text[:160]}" for text in examples)
+
+
+class Extraction(Value):
+    n_pairs: int
+    directions: list[Direction]
+    unstable_layers: list[int] = []
+    """Layers that were asked for and have no direction, since its sign would be unstable."""
+    sink_pairs: list[int] = []
+    """The indices of pairs that count for nothing at some layer, where a side has only attention sinks to pool."""
+    length_gap: float | None = None
+    """How many tokens longer the chosen replies are, on average. A large gap makes length part of the trait."""
+
+
+# Sinks are tens to hundreds of times the median norm; ordinary tokens stay within about twice.
+SINK_NORM_RATIO = 5
+
+
+class Scale(Value):
+    sigma_med: float
+    scale_clean: float
+    full_norm: float
+    scale_with_sinks: float
+
+    def is_sink(self, states: Floats) -> Flags:
+        return np.asarray(np.linalg.norm(states, axis=-1) > SINK_NORM_RATIO * self.full_norm)
+
+
+class Prompted(Value):
+    """Unsteered replies under a system prompt that asks for the trait."""
+
+    instruction: str
+    tone: float
+    nll: float
+    """Of those replies under the model with no such prompt, as for a point on the curve."""
+    sample: str
+
 
 # The range in which Cappello (2026) found the boundary of 11 checkpoints.
 PUBLISHED_KAPPAS = (0.2, 1.2)

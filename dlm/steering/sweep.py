@@ -7,19 +7,29 @@ from dataclasses import dataclass
 
 from pydantic import Field, NonNegativeFloat
 
-from dlm.checkpoints.tokenizer import Prompt
 from dlm.datatypes import Floats, Progress, Value, silent
 from dlm.engine.model import Model
 from dlm.engine.sampler import Decoding
 from dlm.errors import DlmError
-from dlm.steering.boundary import Interval, interval, nll_boundary, within_range
-from dlm.steering.direction import Direction, unit_shifts
-from dlm.steering.instructing import Prompted, prompted
+from dlm.messages import Prompt
+from dlm.steering.boundary import interval, nll_boundary, within_range
+from dlm.steering.direction import unit_shifts
+from dlm.steering.instructing import prompted
 from dlm.steering.judge import Judge
 from dlm.steering.limits import boundary, climb, first_limit, refine, resampled_nll
 from dlm.steering.recommendation import checked_at_length, gentlest
-from dlm.steering.scale import Scale
-from dlm.steering.schema import PUBLISHED_KAPPAS, Budget, Point, Prediction, Recommended, Sweep
+from dlm.steering.schema import (
+    PUBLISHED_KAPPAS,
+    Budget,
+    Direction,
+    Interval,
+    Point,
+    Prediction,
+    Prompted,
+    Recommended,
+    Scale,
+    Sweep,
+)
 from dlm.steering.searches import Search, run_alone
 from dlm.steering.trials import Trials
 

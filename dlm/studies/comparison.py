@@ -4,30 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dlm.datatypes import Floats, Value
-from dlm.steering.boundary import RESAMPLES, Interval, interval, nll_boundary, resampled_means, within_range
+from dlm.datatypes import Floats
+from dlm.steering.boundary import RESAMPLES, interval, nll_boundary, resampled_means, within_range
 from dlm.steering.schema import Sweep
-
-
-class Estimate(Value):
-    """A value that lies beyond the range that was swept is None."""
-
-    value: float | None
-    interval: Interval
-
-    def times(self, factor: float) -> "Estimate":
-        value, low, high = (None if each is None else each * factor for each in (self.value, *self.interval))
-        return Estimate(value=value, interval=(low, high))
-
-
-class Fit(Value):
-    """log boundary = slope · log s + intercept, in natural logarithms. The paper's claim is a slope of 1."""
-
-    slope: float
-    slope_interval: Interval
-    intercept: float
-    r_squared: float | None
-    models: int
+from dlm.studies.schema import Estimate, Fit
 
 
 def median_boundary(sweeps: Sequence[Sweep]) -> Estimate:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from dlm.checkpoints.checkpoint import find_checkpoint
 from dlm.datatypes import Progress, silent
-from dlm.engine.loading import Runtime, load_model
+from dlm.engine.loading import load_model
+from dlm.engine.model import Runtime
 from dlm.errors import DlmError, summarise
 from dlm.files.corpora import fingerprint_of_corpora
 from dlm.files.destination import Destination, write_file

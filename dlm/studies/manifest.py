@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from dlm.datatypes import Value
-from dlm.engine.loading import Runtime
+from dlm.engine.model import Runtime
 from dlm.errors import DlmError, summarise
 from dlm.files.outside_json import MAX_NESTING, parsing, too_deep
 from dlm.files.source import Source, fields_of, located

@@ -7,8 +7,9 @@ from dlm.files.envelope import Provenance
 from dlm.steering.artifacts import SweepArtifact
 from dlm.steering.jobs.sweep import Variant
 from dlm.steering.schema import PUBLISHED_KAPPAS
-from dlm.studies.artifacts import Curve, ModelSummary, StudyArtifact
-from dlm.studies.comparison import Estimate, boundary_ratio, log_log_fit, median_boundary
+from dlm.studies.artifacts import StudyArtifact
+from dlm.studies.comparison import boundary_ratio, log_log_fit, median_boundary
+from dlm.studies.schema import Curve, Estimate, ModelSummary
 
 Curves = Sequence[tuple[Variant, SweepArtifact]]
 

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
 
 import numpy as np
 
-from dlm.datatypes import Floats, Value
+from dlm.datatypes import Floats
 from dlm.verification.evidence import Evidence
 from dlm.verification.noise import Noise, centred, gaps
 from dlm.verification.paired import TOLERANCE, log_odds, paired_test
+from dlm.verification.schema import Deployment
 
 Score = Callable[[float, int], Evidence]
 """The same positions, with the vector at a fraction of its strength and moved by some layers."""
@@ -23,20 +23,12 @@ RIGHT_WITHIN, WRONG_BEYOND = 0.1, 0.5
 LASTING_SHARE = 0.14
 
 
-class Deployment(Value):
-    applied_fraction: float
-    interval: tuple[float, float]
-    state: Literal["applied", "absent", "reversed", "mis-scaled", "another layer", "unresolved"]
-    layer_offset: int = 0
-
-    @property
-    def error(self) -> float:
-        return (self.interval[1] - self.interval[0]) / 2 / 1.96
-
-    def log_odds_beyond(self, distance: float, times: float = 1) -> float:
-        if self.layer_offset:
-            return math.inf
-        return log_odds((abs(self.applied_fraction - 1) - distance) / self.error * math.sqrt(times))
+def log_odds_beyond(deployment: Deployment, distance: float, times: float = 1) -> float:
+    """That the applied fraction lies farther than `distance` from 1."""
+    if deployment.layer_offset:
+        return math.inf
+    error = (deployment.interval[1] - deployment.interval[0]) / 2 / 1.96
+    return log_odds((abs(deployment.applied_fraction - 1) - distance) / error * math.sqrt(times))
 
 
 def find_deployment(score: Score, noise: Noise, offsets: tuple[int, ...] = NEARBY_LAYERS) -> Deployment | None:

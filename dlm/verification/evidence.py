@@ -6,12 +6,10 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from dlm.datatypes import Flags, Floats, Ints, Progress, silent
-from dlm.endpoints.records import Candidate
+from dlm.endpoints.records import ALTERNATIVES, Candidate
 from dlm.verification.matching import match_texts
 from dlm.verification.reference import TOP_TOKENS, Expectation, Reference
 from dlm.verification.replay import Replay
-
-ALTERNATIVES = 5
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median_low
 
-from dlm.verification.deployment import Deployment
 from dlm.verification.noise import Noise, Precision
 from dlm.verification.odds import BENEFIT_OF_THE_DOUBT, CLEAR, Tests, band_of
 from dlm.verification.paired import TOLERANCE, Paired
 from dlm.verification.replay import Replay
+from dlm.verification.schema import Deployment
 
 OPENING_DOMINATES = 1.3
 

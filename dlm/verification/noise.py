@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 
 from dlm.datatypes import Floats
-from dlm.verification.evidence import ALTERNATIVES, Evidence
+from dlm.endpoints.records import ALTERNATIVES
+from dlm.verification.evidence import Evidence
 
 Precision = Literal["full", "8bit", "4bit"]
 

@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from scipy.special import expit, logsumexp
 
-from dlm.verification.deployment import RIGHT_WITHIN, WRONG_BEYOND, Deployment
+from dlm.verification.deployment import RIGHT_WITHIN, WRONG_BEYOND, log_odds_beyond
 from dlm.verification.emitted import Emitted
 from dlm.verification.paired import Paired
-
-Band = Literal["PASS", "LIKELY PASS", "UNCERTAIN", "LIKELY FAIL", "FAIL"]
+from dlm.verification.schema import Band, Deployment
 
 BANDS: tuple[tuple[float, Band], ...] = ((0.9, "PASS"), (0.7, "LIKELY PASS"), (0.3, "UNCERTAIN"), (0.1, "LIKELY FAIL"))
 # An accusation starts at odds of 1 to 50, so that it takes about 100 to 1 to fail a server.
@@ -49,7 +47,7 @@ class Tests:
         odds = {
             "paired": self.paired.log_odds(times) if self.paired else None,
             "suspect": None if self.suspect is None else self.suspect * times,
-            "deployment": self.deployment.log_odds_beyond(RIGHT_WITHIN, times) if self.deployment else None,
+            "deployment": log_odds_beyond(self.deployment, RIGHT_WITHIN, times) if self.deployment else None,
         }
         text = {"emitted": TEXT_WEIGHT * (self.emitted.log_ratio * times - TEXT_BENEFIT)} if self.emitted else {}
         return {name: value - BENEFIT_OF_THE_DOUBT for name, value in odds.items() if value is not None} | text
@@ -83,5 +81,5 @@ class Tests:
             if not self.cooler:
                 doubt = max(self.emitted.log_ratio * times, -math.inf if cleared else TEXT_ONLY_DOUBT)
         if self.steered:
-            doubt = max(doubt, self.deployment.log_odds_beyond(WRONG_BEYOND, times) if self.deployment else 0)
+            doubt = max(doubt, log_odds_beyond(self.deployment, WRONG_BEYOND, times) if self.deployment else 0)
         return 0.0 if self.untested > self.tokens / 2 else min(doubt, 0)

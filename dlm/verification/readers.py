@@ -2,21 +2,16 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from dlm.endpoints.records import Record
 from dlm.endpoints.replies import error_in, flat_text, parse_reply
 from dlm.errors import DlmError
-from dlm.files.envelope import Artifact, parse_artifact
+from dlm.files.envelope import parse_artifact
 from dlm.files.source import Source, fields_of, located
+from dlm.verification.artifacts import SampleArtifact
 
 LOG_REMEDY = 'Give a sample, or JSON Lines of {"request": ..., "response": ...}'
-
-
-class SampleArtifact(Artifact):
-    kind: Literal["sample"] = "sample"
-    model: str
-    records: list[Record]
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ import numpy as np
 
 from dlm.checkpoints.tokenizer import Passage
 from dlm.datatypes import Floats, Ints, Progress, silent
+from dlm.engine.backend import Array
 from dlm.engine.batch import on_every_row
-from dlm.engine.model import Array, Model
+from dlm.engine.model import Model
 from dlm.engine.reading import read_distributions
 from dlm.verification.replay import Replay
 from dlm.verification.vocabulary import LocalVocabulary, Vocabulary

@@ -9,12 +9,12 @@ import numpy as np
 
 from dlm.datatypes import Progress
 from dlm.endpoints.address import CHAT, COMPLETIONS
-from dlm.endpoints.client import RejectedError
+from dlm.endpoints.dialects import RejectedError
 from dlm.endpoints.endpoint import Endpoint
 from dlm.endpoints.records import Record, Token
 from dlm.endpoints.replies import parse_reply, parse_tokens
+from dlm.endpoints.token_spans import unmarked
 from dlm.errors import DlmError
-from dlm.verification.matching import unmarked
 from dlm.verification.reference import Expectation
 from dlm.verification.replay import Replay, replay
 from dlm.verification.vocabulary import Vocabulary

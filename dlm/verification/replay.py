@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from dlm.endpoints.records import Record, Token
+from dlm.endpoints.token_spans import place_tokens, spellings
 from dlm.errors import DlmError
-from dlm.verification.matching import place_tokens, spellings
 from dlm.verification.vocabulary import Vocabulary
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"

@@ -4,47 +4,14 @@ import warnings
 
 import numpy as np
 
-from dlm.datatypes import Floats, Value
-from dlm.verification.deployment import Deployment
+from dlm.datatypes import Floats
 from dlm.verification.emitted import emitted_test, testable
 from dlm.verification.evidence import Evidence
 from dlm.verification.findings import Context, findings_of
 from dlm.verification.noise import Noise
-from dlm.verification.odds import Band, Tests, band_of
+from dlm.verification.odds import Tests, band_of
 from dlm.verification.paired import TOLERANCE, paired_test
-
-
-class Metrics(Value):
-    """Over every matched pair of values. They are reported, and do not decide."""
-
-    ks_statistic: float | None = None
-    p_value: float | None = None
-    correlation: float | None = None
-    mean_difference: float | None = None
-
-
-class Position(Value):
-    record: int
-    step: int
-    token: str
-    reported: float | None
-    recomputed: float | None
-    gap: float | None
-
-
-class Verdict(Metrics):
-    verdict: Band
-    same_model_probability: float
-    findings: list[str]
-    tokens_needed: int | None
-    n_tokens: int
-    n_compared: int
-    gap: float | None
-    noise: float
-    noise_source: str
-    log_odds: dict[str, float]
-    steering: Deployment | None
-    positions: list[Position]
+from dlm.verification.schema import Metrics, Position, Verdict
 
 
 def run_tests(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> Tests:

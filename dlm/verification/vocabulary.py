@@ -47,10 +47,10 @@ class LocalVocabulary:
         return self.tokenizer.encode_text(text, start_token=start_token)
 
     def split(self, text: str) -> list[tuple[int, bytes]]:
-        return [(token, self.tokenizer.pieces[token]) for token in self.encode(text, start_token=False)]
+        return [(token, self.tokenizer.token_bytes[token]) for token in self.encode(text, start_token=False)]
 
     def decode(self, ids: Sequence[int]) -> str | None:
-        pieces = self.tokenizer.pieces
+        pieces = self.tokenizer.token_bytes
         if not all(0 <= token < len(pieces) for token in ids):
             return None
         return b"".join(pieces[token] for token in ids).decode(errors="replace")
@@ -61,4 +61,4 @@ class LocalVocabulary:
     @cached_property
     def _ids(self) -> dict[bytes, int]:
         # Later ids win, so an ordinary token comes before the byte fallback with the same spelling.
-        return {piece: token for token, piece in enumerate(self.tokenizer.pieces)}
+        return {piece: token for token, piece in enumerate(self.tokenizer.token_bytes)}

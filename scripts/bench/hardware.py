@@ -4,7 +4,8 @@ import json
 import sys
 
 from dlm.checkpoints.checkpoint import find_checkpoint
-from dlm.engine.loading import Runtime, chosen_backend
+from dlm.engine.loading import chosen_backend
+from dlm.engine.model import Runtime
 
 name, backend = chosen_backend(Runtime(sys.argv[2] or None))
 hardware = backend.hardware(None)

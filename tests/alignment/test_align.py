@@ -10,8 +10,8 @@ import transformers
 
 import dlm
 from dlm.alignment.attribution import Contrast
-from dlm.alignment.links import Link
 from dlm.alignment.pairing import pair_tokens
+from dlm.alignment.schema import Link
 from dlm.alignment.tokens import Side
 from dlm.alignment.words import words_of
 

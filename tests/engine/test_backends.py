@@ -18,8 +18,8 @@ from dlm.engine.generation import Request, generate
 from dlm.engine.hardware import Hardware
 from dlm.engine.reading import read_states
 from dlm.engine.sampler import Decoding
-from dlm.engine.self_check import proved
-from dlm.engine.torch.backend import find_blocks
+from dlm.engine.self_check import self_checked
+from dlm.engine.torch.loading import find_blocks
 
 TEXTS = [
     [0, 5, 9, 40, 41, 7, 7, 90, 13, 200, 31, 8],
@@ -140,7 +140,7 @@ def test_a_block_that_never_runs_is_refused_by_name(checkpoint):
     model = dlm.load_model(checkpoint(), dlm.Runtime(backend="torch"))
     find_blocks(model.backend.module)[2].forward = lambda hidden, *args, **kwargs: hidden
     with pytest.raises(dlm.DlmError, match="llama architecture"):
-        proved(model)
+        self_checked(model)
 
 
 def test_a_chat_prompt_has_one_start_token_and_so_has_a_raw_one(checkpoint):

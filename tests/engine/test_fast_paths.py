@@ -13,7 +13,7 @@ from dlm.checkpoints.tokenizer import Passage
 from dlm.engine.generation import Request, generate
 from dlm.engine.reading import read_logprobs, read_states
 from dlm.engine.sampler import Decoding
-from dlm.engine.torch.backend import find_blocks
+from dlm.engine.torch.loading import find_blocks
 from dlm.engine.torch.prepacking import Joined
 
 PROMPTS = [[0, 5, 9, 40, 41, 7, 7, 90, 13], [0, 5, 9, 40, 66, 3], [0, 77, 12]]

@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 import dlm
 from dlm.steering.boundary import nll_boundary
 from dlm.steering.jobs.judges import DEFAULT_JUDGE, make_judge
-from dlm.steering.judge import Trait
 from dlm.steering.recommendation import gentlest
+from dlm.steering.schema import Trait
 
 QUICK = ["--max-tokens", 8, "--n-prompts", 3, "--judge", "none", "--json"]
 

@@ -5,7 +5,8 @@ from mock_server import chat, entry
 
 from dlm.endpoints.records import Token
 from dlm.endpoints.replies import parse_reply
-from dlm.verification.matching import match_texts, place_tokens
+from dlm.endpoints.token_spans import place_tokens
+from dlm.verification.matching import match_texts
 from dlm.verification.replay import replay
 from dlm.verification.vocabulary import LocalVocabulary
 

@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from dlm.alignment.artifacts import AlignedPair, AlignmentArtifact, ScoredLink
+from dlm.alignment.artifacts import AlignmentArtifact
 from dlm.alignment.attribution import Method, Prefix
-from dlm.alignment.contrast import Phrase, ScoredText, Step, TextPair, phrases_of, steps_of, token_logprobs
+from dlm.alignment.contrast import ScoredText, TextPair, phrases_of, steps_of, token_logprobs
 from dlm.alignment.error_rate import Gold, error_rate
 from dlm.alignment.jobs.explainer import Explainer
-from dlm.alignment.links import THRESHOLD, Encoder, Link, link_words
+from dlm.alignment.links import THRESHOLD, Encoder, link_words
 from dlm.alignment.pairing import Alignments, pair_tokens
 from dlm.alignment.readers import parse_gold
+from dlm.alignment.schema import AlignedPair, Link, Phrase, ScoredLink, Step
 from dlm.alignment.tokens import Side
 from dlm.alignment.words import Word, words_of
 from dlm.datatypes import Floats, Progress, Value, silent

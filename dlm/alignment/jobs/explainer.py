@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 from dlm.alignment.contrast import TextPair
 from dlm.alignment.tokens import Side, decoder_side, translation_side
 from dlm.checkpoints.checkpoint import Checkpoint, find_checkpoint
+from dlm.checkpoints.loading import loading
 from dlm.checkpoints.tokenizer import Tokenizer
-from dlm.engine.loading import Runtime, identity_of, load_model, load_tokenizer, loading
-from dlm.engine.model import Identity
+from dlm.datatypes import Identity
+from dlm.engine.loading import identity_of, load_model, load_tokenizer
+from dlm.engine.model import Runtime
 from dlm.errors import DlmError
 from dlm.steering.jobs.vectors import Dose, VectorFile
 from dlm.steering.jobs.workbench import Workbench

@@ -1,81 +1,21 @@
 """The MLX back end, on mlx-lm's own model classes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import mlx.core as mx
-import numpy as np
 import psutil
-from mlx.utils import tree_map
-from mlx_lm.models.cache import make_prompt_cache
-from numpy.typing import NDArray
 
 from dlm.checkpoints.checkpoint import Checkpoint
-from dlm.datatypes import Ints
+from dlm.engine.backend import Array
 from dlm.engine.blocks import HookedBackend
 from dlm.engine.hardware import Hardware
+from dlm.engine.mlx.cache import MlxCache
 from dlm.engine.mlx.loading import load_module
-from dlm.engine.model import Array
+from dlm.engine.mlx.ops import MlxOps
 from dlm.engine.quantising import rounded
 from dlm.errors import DlmError
-
-
-class MlxOps:
-    def array(self, values: NDArray[Any]) -> Array:
-        return mx.array(values.astype(np.float32 if values.dtype.kind == "f" else np.int32))
-
-    def numpy(self, array: Array) -> NDArray[Any]:
-        floating = mx.issubdtype(array.dtype, mx.floating)
-        array = array.astype(mx.float32 if floating else mx.int64)
-        mx.eval(array)  # NumPy would turn an error in here into one of its own.
-        return np.array(array)
-
-    def add(self, hidden: Array, shift: Array) -> Array:
-        return (hidden + shift).astype(hidden.dtype)
-
-    def rows(self, array: Array, indices: Ints) -> Array:
-        return array[self.array(indices)]
-
-    def start(self, arrays: Sequence[Array]) -> None:
-        mx.async_eval(arrays)
-
-    def concatenate(self, arrays: Sequence[Array]) -> Array:
-        return mx.concatenate(list(arrays))
-
-    def dot(self, first: Array, second: Array) -> Array:
-        return (first * second).sum(-1)
-
-    def softmax(self, logits: Array) -> Array:
-        return mx.softmax(logits, axis=-1)
-
-    def log_softmax(self, logits: Array) -> Array:
-        return logits - mx.logsumexp(logits, axis=-1, keepdims=True)
-
-    def argmax(self, scores: Array) -> Array:
-        return mx.argmax(scores, axis=-1)
-
-    def top_ids(self, scores: Array, count: int) -> Array:
-        best = mx.argpartition(-scores, max(count - 1, 0), axis=-1)[..., :count]
-        return self.take(best, mx.argsort(-self.take(scores, best), axis=-1))
-
-    def take(self, scores: Array, ids: Array) -> Array:
-        return mx.take_along_axis(scores, ids, axis=-1)
-
-    def gumbel(self, seed: int, size: int) -> Array:
-        return mx.random.gumbel((size,), key=mx.random.key(seed))
-
-
-class MlxCache:
-    def __init__(self, module: Any, length: int) -> None:
-        self.inner = make_prompt_cache(module)
-        for layer in self.inner:
-            layer.step = length  # Reserve the whole length at once, and no more.
-
-    def reorder(self, layers: range, parents: Ints) -> None:
-        rows = mx.array(parents)
-        for layer in self.inner[layers.start : layers.stop]:
-            layer.state = tree_map(lambda part: part[rows] if isinstance(part, mx.array) else part, layer.state)
 
 
 class MlxBackend(HookedBackend):

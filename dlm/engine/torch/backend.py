@@ -14,11 +14,12 @@ from dlm.checkpoints.checkpoint import Checkpoint
 from dlm.engine.blocks import HookedBackend
 from dlm.engine.hardware import Hardware
 from dlm.engine.quantising import rounded
-from dlm.engine.torch.allocator import return_freed_memory, tune_cpu_memory
+from dlm.engine.torch.allocator import return_freed_memory
 from dlm.engine.torch.attention import use_cpu_attention
 from dlm.engine.torch.cache import TorchCache
+from dlm.engine.torch.loading import find_blocks, load_module
 from dlm.engine.torch.ops import TorchOps
-from dlm.engine.torch.prepacking import has_native_bfloat16, packed_if_possible
+from dlm.engine.torch.prepacking import has_native_bfloat16, prepacked_if_possible
 from dlm.errors import DlmError, summarise
 
 
@@ -34,7 +35,7 @@ class TorchBackend(HookedBackend):
                 _round_weights(find_blocks(module), weight_bits)
             return module
 
-        self.module = packed_if_possible(load, widen=hardware.holds(checkpoint, "float32"))
+        self.module = prepacked_if_possible(load, widen=hardware.holds(checkpoint, "float32"))
         use_cpu_attention(self.module)
         self.ops = TorchOps(self.module.device)
         self.capacity = hardware.capacity(checkpoint.bytes_in(dtype))
@@ -85,39 +86,6 @@ class TorchBackend(HookedBackend):
             return forward(*map(_for_any_rows, args), **{name: _for_any_rows(v) for name, v in kwargs.items()})
 
         return self.call_block(layer, call)
-
-
-def load_module(
-    auto_class: Any, checkpoint: Checkpoint, device: str, dtype: str, trust_remote_code: bool, **options: Any
-) -> Any:
-    if device == "cpu":
-        tune_cpu_memory()
-    module, report = auto_class.from_pretrained(
-        checkpoint.folder,
-        dtype=getattr(torch, dtype),
-        device_map=None if device == "cpu" else device,
-        use_safetensors=True,
-        trust_remote_code=trust_remote_code,
-        output_loading_info=True,
-        **options,
-    )
-    # transformers fills a missing tensor with random numbers, and only warns. No state passes through a pooler.
-    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
-        raise DlmError(
-            f"{checkpoint.id} lacks {len(missing)} of the tensors of a {type(module).__name__}, such as {missing[0]}",
-            "Use a complete checkpoint of that kind",
-        )
-    return module.eval().requires_grad_(False)
-
-
-def find_blocks(module: Any) -> torch.nn.ModuleList:
-    """The text decoder's blocks. A multimodal wrapper holds a vision tower's list as well."""
-    depth = module.config.get_text_config().num_hidden_layers
-    for root in (module.get_decoder(), module):
-        for child in root.modules():
-            if isinstance(child, torch.nn.ModuleList) and len(child) == depth:
-                return child
-    raise DlmError(f"the {module.config.model_type} architecture has no list of blocks", "Use another model")
 
 
 def _round_weights(blocks: torch.nn.Module, bits: int) -> None:

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from dlm.checkpoints.checkpoint import Checkpoint
 from dlm.datatypes import Floats
 from dlm.engine.steered import steered
-from dlm.engine.torch.backend import load_module
+from dlm.engine.torch.loading import load_module
 from dlm.errors import DlmError
 
 POSITIONS_AT_ONCE = 256

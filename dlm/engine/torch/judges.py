@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dlm.checkpoints.checkpoint import Checkpoint
+from dlm.checkpoints.loading import loading
 from dlm.datatypes import Floats
-from dlm.engine.loading import loading
 from dlm.errors import DlmError
 
 

@@ -13,7 +13,7 @@ TYPICAL_ROWS = 128
 SHARE_AN_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
 
-class PackedLinear(torch.nn.Module):
+class PrepackedLinear(torch.nn.Module):
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
         self.packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), TYPICAL_ROWS)
@@ -32,7 +32,7 @@ class Joined(torch.nn.Module):
     def __init__(self, layers: Sequence[Any], dtype: torch.dtype) -> None:
         super().__init__()
         bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
-        self.linear = PackedLinear(torch.cat([layer.weight for layer in layers]), bias, dtype)
+        self.linear = PrepackedLinear(torch.cat([layer.weight for layer in layers]), bias, dtype)
         self._sizes = [layer.out_features for layer in layers]
         self._waiting: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
@@ -48,7 +48,7 @@ class Part(torch.nn.Module):
         self.whole, self.forward = whole, partial(whole.part, index)
 
 
-def packed_if_possible(load: Callable[[], Any], widen: bool) -> Any:
+def prepacked_if_possible(load: Callable[[], Any], widen: bool) -> Any:
     """The loaded model, packed if it runs on an x86 CPU. A packed model takes no gradients.
 
     A CPU without bfloat16 may `widen` it: 16-bit products are summed in float32 anyway, so the results are
@@ -82,7 +82,7 @@ def _pack(model: Any, dtype: torch.dtype) -> None:
             layer = getattr(parent, name)
             if type(layer) in (torch.nn.Linear, Conv1D):
                 weight = layer.weight.T if type(layer) is Conv1D else layer.weight
-                setattr(parent, name, PackedLinear(weight, layer.bias, dtype))
+                setattr(parent, name, PrepackedLinear(weight, layer.bias, dtype))
             elif type(layer) is NewGELUActivation:  # GPT-2 spells the same function out in eight steps.
                 setattr(parent, name, torch.nn.GELU("tanh"))
             elif type(layer) is torch.nn.Embedding and layer.weight.dtype == torch.float32:

@@ -9,9 +9,10 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from dlm.checkpoints.checkpoint import find_checkpoint
+from dlm.checkpoints.loading import loading
 from dlm.datatypes import Floats, Ints
-from dlm.engine.loading import loading
-from dlm.engine.torch.backend import TorchBackend, find_blocks, load_module
+from dlm.engine.torch.backend import TorchBackend
+from dlm.engine.torch.loading import find_blocks, load_module
 from dlm.errors import DlmError
 
 WINDOW_OVERLAP = 64

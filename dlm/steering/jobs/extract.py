@@ -15,15 +15,15 @@ from dlm.files.tags import name_of, trait_suffix
 from dlm.steering.artifacts import VectorArtifact
 from dlm.steering.direction import Method, differences_of, find_direction
 from dlm.steering.effect import swings
-from dlm.steering.extraction import Extraction, extract
+from dlm.steering.extraction import extract
 from dlm.steering.instructing import pairs_from_instructions
 from dlm.steering.jobs.judges import DEFAULT_JUDGE, make_judge
 from dlm.steering.jobs.workbench import Workbench
-from dlm.steering.judge import Trait
 from dlm.steering.pairs import Pair
 from dlm.steering.pooling import DEFAULT_POOLING, Pooling
 from dlm.steering.readers.pairs import parse_pairs, parse_text_files
 from dlm.steering.readers.states import parse_states
+from dlm.steering.schema import Extraction, Trait
 
 AUTO_DEPTHS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 AUTO_PROMPTS = 12

@@ -5,7 +5,8 @@ from functools import cache, lru_cache
 from dlm.checkpoints.checkpoint import Checkpoint, find_checkpoint
 from dlm.engine.torch.judges import Classifier, SentenceEncoder, is_classifier
 from dlm.errors import DlmError
-from dlm.steering.judge import Judge, Trait, axis_judge, telling_label
+from dlm.steering.judge import Judge, axis_judge, telling_label
+from dlm.steering.schema import Trait
 
 DEFAULT_JUDGE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 

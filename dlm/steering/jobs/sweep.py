@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pydantic import Field
 
-from dlm.checkpoints.tokenizer import Prompt
 from dlm.datatypes import Progress, silent
 from dlm.errors import DlmError
 from dlm.files.corpora import probes
@@ -14,12 +13,14 @@ from dlm.files.envelope import Provenance
 from dlm.files.prompts import parse_prompts
 from dlm.files.source import Source
 from dlm.files.tags import name_of, trait_suffix
+from dlm.messages import Prompt
 from dlm.steering.artifacts import SweepArtifact
-from dlm.steering.direction import Direction, random_direction, shuffled_direction
+from dlm.steering.direction import random_direction, shuffled_direction
 from dlm.steering.jobs.extract import ExtractSettings, PairSet, run_extract
 from dlm.steering.jobs.judges import DEFAULT_JUDGE, make_judge
 from dlm.steering.jobs.vectors import VectorFile
 from dlm.steering.jobs.workbench import Workbench
+from dlm.steering.schema import Direction
 from dlm.steering.searches import Search, run_alone
 from dlm.steering.sweep import Subject, SweepSettings, leading_layer, sweep_search
 

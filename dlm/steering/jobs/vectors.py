@@ -16,10 +16,10 @@ from dlm.errors import DlmError
 from dlm.files.envelope import parse_artifact
 from dlm.files.source import Source, located
 from dlm.steering.artifacts import SweepArtifact, VectorArtifact
-from dlm.steering.direction import Direction, unit_shifts
+from dlm.steering.direction import unit_shifts
 from dlm.steering.jobs.workbench import Workbench
-from dlm.steering.judge import Trait
 from dlm.steering.readers.control_vectors import is_control_vector, parse_control_vector
+from dlm.steering.schema import Direction, Trait
 
 BARE_KAPPA = 0.2
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from dlm.engine.model import Model
 from dlm.files.corpora import scale_texts
-from dlm.steering.direction import Direction
-from dlm.steering.scale import Scale, measure_scales
+from dlm.steering.scale import measure_scales
+from dlm.steering.schema import Direction, Scale
 
 
 @dataclass

@@ -7,9 +7,9 @@ from typing import Any
 from dlm.checkpoints.tokenizer import shared_length
 from dlm.endpoints.replies import flat_text
 from dlm.errors import DlmError
-from dlm.files.prompts import under_system
 from dlm.files.source import Source, fields_of, located
 from dlm.files.tables import is_parquet, records_of
+from dlm.messages import under_system
 from dlm.steering.pairs import Pair, refuse_safety
 from dlm.steering.readers.documents import is_document, preference_records
 

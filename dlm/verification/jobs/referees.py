@@ -7,38 +7,21 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from dlm.checkpoints.checkpoint import find_checkpoint
-from dlm.datatypes import Floats
+from dlm.datatypes import Floats, Identity
 from dlm.endpoints.endpoint import Endpoint
 from dlm.endpoints.records import Record
 from dlm.endpoints.vocabulary import ServerVocabulary
-from dlm.engine.loading import Runtime, chosen_backend, load_model, tokenizer_of
-from dlm.engine.model import Identity, Model
+from dlm.engine.loading import chosen_backend, load_model, tokenizer_of
+from dlm.engine.model import Model, Runtime
 from dlm.errors import DlmError
 from dlm.verification.evidence import Evidence, gather
+from dlm.verification.excerpts import excerpts, rows_of
 from dlm.verification.noise import WEIGHT_BITS, Noise, Precision, measured_noise, remote_noise
 from dlm.verification.reference import LocalReference
 from dlm.verification.remote_reference import ALTERNATIVES, POSITIONS, RemoteReference
 from dlm.verification.replay import Replay, replay
 from dlm.verification.vocabulary import LocalVocabulary, Vocabulary
-
-CALIBRATION_TOKENS, CALIBRATION_TOKENS_A_REPLY = 512, 64
-
-
-def excerpts(replays: Sequence[Replay], tokens: int = CALIBRATION_TOKENS) -> list[Replay]:
-    """The openings of replies from all over the sample, with the others emptied so that indices still hold."""
-    longest = max(CALIBRATION_TOKENS_A_REPLY, tokens // max(len(replays), 1))
-    kept = [replace(each, steps=[]) for each in replays]
-    for index in np.random.default_rng(0).permutation(len(replays)):
-        kept[index] = replace(replays[index], steps=replays[index].steps[: min(longest, tokens)])
-        tokens -= len(kept[index].steps)
-    return kept
-
-
-def rows_of(evidence: Evidence, replays: Sequence[Replay]) -> Evidence:
-    return evidence[evidence.step < np.array([len(each.steps) for each in replays])[evidence.record]]
 
 
 @dataclass

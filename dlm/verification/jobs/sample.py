@@ -7,11 +7,10 @@ from typing import Any
 
 from pydantic import Field
 
-from dlm.checkpoints.tokenizer import Prompt, as_messages, as_text
 from dlm.datatypes import Progress, Value, silent
 from dlm.endpoints.address import CHAT, COMPLETIONS
 from dlm.endpoints.endpoint import Endpoint
-from dlm.endpoints.records import Candidate, Record, Token
+from dlm.endpoints.records import ALTERNATIVES, Candidate, Record, Token
 from dlm.endpoints.replies import parse_reply
 from dlm.engine.batch import on_every_row
 from dlm.engine.generation import Reply, Request, generate
@@ -22,9 +21,9 @@ from dlm.files.envelope import Provenance
 from dlm.files.journal import digest
 from dlm.files.source import Source
 from dlm.files.tags import name_of
+from dlm.messages import Prompt, as_messages, as_text
 from dlm.steering.jobs.vectors import Dose, combined
-from dlm.verification.evidence import ALTERNATIVES
-from dlm.verification.readers import SampleArtifact
+from dlm.verification.artifacts import SampleArtifact
 
 
 class SampleSettings(Value):

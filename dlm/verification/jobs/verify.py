@@ -12,15 +12,17 @@ from dlm.files.envelope import Provenance
 from dlm.files.tags import name_of
 from dlm.steering.jobs.vectors import Dose, combined
 from dlm.verification.artifacts import VerdictArtifact
-from dlm.verification.deployment import NEARBY_LAYERS, Deployment, find_deployment
+from dlm.verification.deployment import NEARBY_LAYERS, find_deployment
 from dlm.verification.emitted import suspect_test
 from dlm.verification.evidence import Evidence, gather
+from dlm.verification.excerpts import excerpts, rows_of
 from dlm.verification.findings import Context
-from dlm.verification.jobs.referees import LocalReferee, RemoteReferee, excerpts, rows_of
+from dlm.verification.jobs.referees import LocalReferee, RemoteReferee
 from dlm.verification.noise import Noise, Precision
 from dlm.verification.readers import Traffic
 from dlm.verification.reference import LocalReference
 from dlm.verification.replay import Replay, replay
+from dlm.verification.schema import Deployment
 from dlm.verification.verdict import run_tests, verdict_of
 
 

@@ -1,0 +1,21 @@
+"""A prompt, as one text or as a conversation."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Prompt = str | Sequence[Mapping[str, Any]]
+"""One user message, or a conversation in OpenAI's form."""
+
+
+def as_messages(prompt: Prompt) -> list[Mapping[str, Any]]:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+
+
+def as_text(prompt: Prompt) -> str:
+    return "\n\n".join(message["content"] for message in as_messages(prompt))
+
+
+def under_system(prompt: Prompt, system: str) -> list[Mapping[str, Any]]:
+    """A conversation that has a system message of its own keeps it."""
+    messages = as_messages(prompt or "")
+    return messages if messages[0].get("role") == "system" else [{"role": "system", "content": system}, *messages]
