@@ -1,7 +1,6 @@
 """The kinds of value that pass between engines and into artifacts."""
 
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +10,24 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
-Progress = Callable[[str, int, int], None]
-"""Called with a stage's name, the work done and the work in all."""
+
+class Progress(Protocol):
+    def __call__(self, stage: str, done: int, total: int, share: float | None = None, /) -> None:
+        """`share` is how much of the work is behind, where many items are under way and the count says too little."""
 
 
-def silent(stage: str, done: int, total: int) -> None:
+def silent(stage: str, done: int, total: int, share: float | None = None) -> None:
     """The progress callback that reports nothing."""
+
+
+def after(progress: Progress, stage: str, kept: int) -> Progress:
+    """For the rest of a job, of which that many items were finished by an earlier run."""
+
+    def report(_: str, done: int, total: int, share: float | None = None) -> None:
+        behind = done if share is None else share * total
+        progress(stage, kept + done, kept + total, (kept + behind) / max(kept + total, 1))
+
+    return report
 
 
 class Value(BaseModel):
@@ -54,3 +65,10 @@ class Identity(Value):
     backend: str
     device: str
     dtype: str
+
+
+class Memory(Protocol):
+    """Finished work, kept so that a run which is stopped can go on. Questions and answers are JSON."""
+
+    def get(self, question: Any) -> Any: ...
+    def put(self, question: Any, answer: Any) -> None: ...

@@ -25,7 +25,7 @@ from dlm.steering.trials import Trials
 ROOT = Path(__file__).parents[1]
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english:POSITIVE"
 SHARES_OF_BUDGET, WANTED_SWING = (1 / 3, 2 / 3, 1), 0.7
-DECODING = dlm.SweepSettings().decoding
+SAMPLING = dlm.SweepSettings().sampling
 # Counted in the replies, and owing nothing to any pairs.
 MEASURES = {
     "formal": ("letters a word", lambda text: np.mean([len(word) for word in re.findall(r"[A-Za-z]+", text)] or [0])),
@@ -42,7 +42,7 @@ def prompt_set(model, part, alt=False):
 
 def trials_of(model, directions, sign, prompts):
     unit = {layer: sign * shift for layer, shift in unit_shifts(directions).items()}
-    return Trials(model.encode_prompts(prompts, DECODING.max_tokens), unit, DECODING)
+    return Trials(model.encode_prompts(prompts, SAMPLING.max_tokens), unit, SAMPLING)
 
 
 def budget(model, directions, sign):

@@ -2,7 +2,7 @@ import json
 import os
 import sys
 from ctypes.util import find_library
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import llama_cpp
@@ -40,6 +40,17 @@ def smol():
 @pytest.fixture(scope="session")
 def gpt2():
     return dlm.Workbench(dlm.load_model("openai-community/gpt2", dlm.Runtime(backend="torch")))
+
+
+@pytest.fixture
+def tuned(monkeypatch):
+    """A model with other stop tokens, on a device of another capacity."""
+
+    def tune(model, stop_ids=(), **capacity):
+        monkeypatch.setattr(model.backend, "capacity", replace(model.backend.capacity, **capacity))
+        return replace(model, tokenizer=replace(model.tokenizer, stop_ids=frozenset(stop_ids)))
+
+    return tune
 
 
 @dataclass

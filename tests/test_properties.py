@@ -13,8 +13,6 @@ from mock_server import chat
 
 import dlm
 from dlm.alignment.readers import parse_bitext, parse_contrasts
-from dlm.engine.generation import Request, generate
-from dlm.engine.sampler import Decoding
 from dlm.files.envelope import parse_artifact
 from dlm.files.prompts import parse_prompts
 from dlm.report.kinds import KINDS
@@ -127,21 +125,3 @@ def test_swapping_sides_negates_a_vector_in_any_order_and_batch(model, texts, ca
     with pytest.MonkeyPatch.context() as patch:
         with_capacity(model, patch, **capacity)
         np.testing.assert_allclose(-vector([p[::-1] for p in random.sample(pairs, len(pairs))]), expected, atol=1e-4)
-
-
-@settings(seeded, max_examples=20)
-@given(st.lists(st.tuples(WORDS, st.sampled_from([0, 0.01, 1])), min_size=1, max_size=6), CAPACITIES, st.randoms())
-def test_order_and_batch_size_change_no_reply(model, rows, capacity, random):
-    model = replace(model, tokenizer=replace(model.tokenizer, stop_ids=frozenset(range(0, 258, 7))))
-
-    def replies(rows):
-        requests = [Request(model.tokenizer.encode_text(text)) for text, _ in rows]
-        steering = {1: np.outer([kappa for _, kappa in rows], np.linspace(-1, 1, 32))}
-        return dict(zip(rows, generate(model, requests, Decoding(6, 1.0, clean_nll=True), steering), strict=True))
-
-    expected = replies(rows)
-    with pytest.MonkeyPatch.context() as patch:
-        with_capacity(model, patch, **capacity)
-        for row, reply in replies(random.sample(rows, len(rows))).items():
-            assert reply.tokens == expected[row].tokens
-            np.testing.assert_allclose(reply.clean_nll, expected[row].clean_nll, atol=1e-4)

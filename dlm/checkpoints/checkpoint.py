@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from dlm.checkpoints.tensors import FLOAT_DTYPES, Tensor, read_tensors
 from dlm.errors import DlmError, summarise
 
 TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.tiktoken", "*.jinja"]
 WEIGHT_FILES = ["model*.safetensors", "[0-9]_*/model.safetensors"]
 OTHER_RUNTIMES = ["onnx/*", "openvino/*", "original/*", "coreml/*", "runs/*"]
-FINGERPRINT_BYTES_PER_TENSOR = 1024
 
 
 @dataclass(frozen=True)
@@ -39,27 +39,29 @@ class Checkpoint:
         shards = self.settings("model.safetensors.index.json").get("weight_map", {}).values()
         return [self.folder / name for name in sorted(set(shards)) or ["model.safetensors"]]
 
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        found = []
+        for path in self.weight_files:
+            try:
+                found += read_tensors(path)
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                raise DlmError(f"{path} is damaged or cut short", "Download or save the model again") from error
+        return found
+
     @property
     def stored_dtype(self) -> str:
-        return str(self.config.get("dtype") or self.config.get("torch_dtype") or "float32")
+        """That of most of its floating-point weights."""
+        return max(FLOAT_DTYPES.values(), key=lambda dtype: sum(t.size for t in self.tensors if t.format == dtype))
 
     @property
     def quantised(self) -> bool:
         return bool(self.config.get("quantization_config") or self.config.get("quantization"))
 
-    def bytes_in(self, dtype: str) -> int:
-        stored = sum(path.stat().st_size for path in self.weight_files)
-        return stored if self.quantised else stored * item_size(dtype) // item_size(self.stored_dtype)
-
     @cached_property
     def fingerprint(self) -> str:
         """A hash of every tensor's name, shape and middle bytes: the same wherever the files lie."""
-        samples: dict[str, bytes] = {}
-        for path in self.weight_files:
-            try:
-                samples |= _tensor_samples(path)
-            except (ValueError, KeyError, TypeError, AttributeError) as error:
-                raise DlmError(f"{path} is damaged or cut short", "Download or save the model again") from error
+        samples = {tensor.name: repr(tensor.shape).encode() + tensor.sample for tensor in self.tensors}
         return hashlib.sha256(b"".join(name.encode() + samples[name] for name in sorted(samples))).hexdigest()
 
     @property
@@ -76,10 +78,6 @@ class Checkpoint:
         if not any(any(self.folder.glob(name)) for name in ("tokenizer.*", "vocab.*", "*.model", "*.tiktoken")):
             return "tokenizer"
         return None
-
-
-def item_size(dtype: str) -> int:
-    return 4 if dtype == "float32" else 2
 
 
 def find_checkpoint(name: str, *, weights: bool = True, code: bool = False) -> Checkpoint:
@@ -142,23 +140,3 @@ def _from_hub(name: str, weights: bool, code: bool) -> Checkpoint:
             f"{name} is not a folder, and could not be fetched from the Hub ({summarise(error)})",
             "Check the name and the connection; a private model needs `hf auth login`",
         ) from error
-
-
-def _tensor_samples(path: Path) -> dict[str, bytes]:
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        data_start = 8 + int.from_bytes(file.read(8), "little")
-        if data_start > size:
-            raise ValueError("the header runs past the end")
-        header = json.loads(file.read(data_start - 8))
-        header.pop("__metadata__", None)
-        samples = {}
-        for name, tensor in header.items():
-            begin, end = tensor["data_offsets"]
-            if data_start + end > size:
-                raise ValueError("a tensor runs past the end")
-            middle = (begin + end) // 2
-            file.seek(data_start + middle)
-            sample = file.read(min(FINGERPRINT_BYTES_PER_TENSOR, end - middle))
-            samples[name] = repr(tensor["shape"]).encode() + sample
-        return samples

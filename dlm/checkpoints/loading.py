@@ -2,8 +2,34 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+from dlm.checkpoints.checkpoint import Checkpoint
+from dlm.checkpoints.tokenizer import Tokenizer
 from dlm.errors import DlmError, summarise
+
+
+def load_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
+    from transformers import AutoConfig
+
+    return AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code)
+
+
+def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool) -> Tokenizer:
+    from transformers import AutoTokenizer
+
+    inner = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code)
+    # A multimodal checkpoint may keep its template in its processor's file.
+    inner.chat_template = inner.chat_template or checkpoint.settings("chat_template.json").get("chat_template")
+    stop_ids = {inner.eos_token_id}
+    for settings in (
+        checkpoint.config,
+        checkpoint.config.get("text_config"),
+        checkpoint.settings("generation_config.json"),
+    ):
+        declared = (settings or {}).get("eos_token_id")
+        stop_ids.update(declared if isinstance(declared, list) else [declared])
+    return Tokenizer(inner, frozenset(stop_ids - {None}), chat=bool(inner.chat_template))
 
 
 @contextmanager

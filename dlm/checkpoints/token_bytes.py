@@ -13,7 +13,7 @@ def byte_level_bytes(piece: str) -> bytes | None:
     return bytes(_BYTE_OF[character] for character in piece) if set(piece) <= _BYTE_OF.keys() else None
 
 
-def bytes_of(piece: str, byte_level: bool) -> bytes:
+def decoded_piece(piece: str, byte_level: bool) -> bytes:
     if byte_level:
         return byte_level_bytes(piece) or piece.encode()
     if re.fullmatch("<0x[0-9A-F]{2}>", piece):

@@ -1,13 +1,14 @@
 """Text to tokens and back, through the chat template where the model has one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from dlm.checkpoints.token_bytes import bytes_of
+from dlm.checkpoints import templates
+from dlm.checkpoints.token_bytes import decoded_piece
 from dlm.errors import DlmError, summarise
 from dlm.messages import Prompt, as_messages, as_text
 
@@ -35,17 +36,22 @@ class Tokenizer:
     """The transformers tokenizer."""
     stop_ids: frozenset[int]
     chat: bool
+    template_args: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def token_bytes(self) -> list[bytes]:
         """Each id's bytes."""
         names = self.inner.convert_ids_to_tokens(range(max(self.inner.get_vocab().values()) + 1))
-        byte_level = "Ġ" in names
-        return [bytes_of(name or "", byte_level) for name in names]
+        # Ask the decoder: to some SentencePiece vocabularies, Ġ is a letter.
+        byte_level = self.inner.convert_tokens_to_string(["a", "Ġ", "a"]) == "a a"
+        return [decoded_piece(name or "", byte_level) for name in names]
 
     @cached_property
     def texts(self) -> list[str]:
         return [piece.decode(errors="replace") for piece in self.token_bytes]
+
+    def bytes_of(self, tokens: Sequence[int]) -> bytes:
+        return b"".join(self.token_bytes[token] for token in tokens if token < len(self.token_bytes))
 
     def text_of(self, token: int) -> str | None:
         """None for an id that only pads the model's output layer."""
@@ -55,7 +61,8 @@ class Tokenizer:
         """The text that the model sees before its reply."""
         if not self.chat:
             return as_text(prompt)
-        options = {"add_generation_prompt": not template_options.get("continue_final_message")} | template_options
+        options = templates.with_clock({**self.template_args, **template_options})
+        options.setdefault("add_generation_prompt", not options.get("continue_final_message"))
         try:
             return str(self.inner.apply_chat_template(as_messages(prompt), **options | {"tokenize": False}))
         except Exception as error:  # A template is a program, and raises what it likes.
@@ -63,16 +70,34 @@ class Tokenizer:
                 f"the chat template refused a prompt ({summarise(error)})", "Change the prompt, or pass --raw"
             ) from error
 
+    def render_for_answer(self, prompt: Prompt) -> str:
+        """As `render`, but what follows is the answer and not a thought, unless the template's arguments want one."""
+        if not self.chat or self._asked_to_think:
+            return self.render(prompt)
+        return templates.past_thinking(self.render(prompt, **templates.THINKING_OFF))
+
+    @property
+    def recorded_args(self) -> dict[str, Any]:
+        """What a record must hold for its prompt to be rendered again."""
+        dated = self.chat and "strftime_now" in str(self.inner.chat_template)
+        return ({templates.DATE_ARGUMENT: templates.FIXED_DATE} if dated else {}) | dict(self.template_args)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """For an artifact's provenance."""
+        return {"chat_template": self.chat, "template_args": self.recorded_args}
+
     def encode_text(self, text: str, *, start_token: bool = True) -> list[int]:
         if len(text) > MAX_CHARACTERS:
             raise DlmError(f"a text has more than {MAX_CHARACTERS:,} characters", "Shorten it")
         return list(self.inner.encode(text, add_special_tokens=start_token, verbose=False))
 
-    def encode_prompt(self, prompt: Prompt) -> list[int]:
-        return self._encode_rendered(self.render(prompt)) or [self._opener()]
+    def encode_prompt(self, prompt: Prompt, *, may_think: bool = True) -> list[int]:
+        text = self.render(prompt) if may_think else self.render_for_answer(prompt)
+        return self._encode_rendered(text) or [self._opener()]
 
     def joined(self, prompt: Prompt, reply: str) -> str:
-        prefix = self.render(prompt or (NEUTRAL_REQUEST if self.chat else ""))
+        prefix = self.render_for_answer(prompt or (NEUTRAL_REQUEST if self.chat else ""))
         runs_together = not self.chat and prefix[-1:].strip() and reply[:1].strip()
         return prefix + (" " if runs_together else "") + reply
 
@@ -89,7 +114,10 @@ class Tokenizer:
             return self.encode_reply(prompt, reply.rstrip())
         if isinstance(prompt, str) and (prompt or reply).startswith(self._markers):
             return replace(self, chat=False).encode_reply(prompt.removeprefix(self._added_start), reply)
-        return self.encode_reply(prompt.strip() if isinstance(prompt, str) else prompt, reply.strip())
+        reply = reply.strip()
+        if self._can_think and not self._asked_to_think:
+            reply = templates.without_thought(reply)
+        return self.encode_reply(prompt.strip() if isinstance(prompt, str) else prompt, reply)
 
     def instructed(self, prompt: Prompt, instruction: str) -> list[dict[str, Any]]:
         """The prompt under a system prompt, or after it in the same turn where the template has no such role."""
@@ -99,6 +127,14 @@ class Tokenizer:
             if messages[0]["role"] != "system" and instruction in self.render(led):
                 return led
         return [messages[0] | {"content": f"{instruction}\n\n{messages[0]['content']}"}, *messages[1:]]
+
+    @cached_property
+    def _can_think(self) -> bool:
+        return any(closing in str(self.inner.chat_template) for closing in templates.THOUGHTS.values())
+
+    @property
+    def _asked_to_think(self) -> bool:
+        return any(self.template_args.get(switch) for switch in templates.THINKING_OFF)
 
     @cached_property
     def _markers(self) -> tuple[str, ...]:

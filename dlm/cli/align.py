@@ -52,6 +52,7 @@ def align(
     layer: options.Layer = None,
     allow_other_model: options.AllowOtherModel = False,
     raw: options.Raw = False,
+    template_args: options.TemplateArgs = None,
     device: options.Device = None,
     dtype: options.PreciseDtype = None,
     trust_remote_code: options.TrustRemoteCode = False,
@@ -70,13 +71,16 @@ def align(
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
     options.at_most_one({"--gold": gold, "--encoder none": (encoder or "").lower() == "none"})
     options.only_with("--gold", gold, {"--gold-base": gold_base})
+    options.only_with("--model or --tokenizer", model or tokenizer, {"--template-args": template_args})
+    template = options.template_args(template_args, raw)
 
     from dlm.alignment.jobs.align import DEFAULT_ENCODER, AlignSettings, gold_for, run_align
     from dlm.alignment.jobs.explainer import Explainer
     from dlm.alignment.readers import parse_alignments
     from dlm.cli.output import Output
+    from dlm.cli.progress import progress_bar
     from dlm.cli.show_alignment import show_alignment, show_pharaoh, warn_of_alignment
-    from dlm.cli.terminal import notice, progress_bar
+    from dlm.cli.terminal import notice
     from dlm.engine.model import Runtime
     from dlm.files.source import Source
     from dlm.steering.jobs.vectors import VectorFile
@@ -95,9 +99,10 @@ def align(
         prefix=prefix,
         attribute=attribute,
         device=device,
+        dtype=dtype,
     )
     truth = gold_for(Source.read(gold), texts, settings, gold_base, notice) if gold else None
-    runtime = Runtime("torch", device, dtype, raw, trust_remote_code)
+    runtime = Runtime("torch", device, dtype, raw, trust_remote_code, template_args=template)
     name = model or tokenizer
     explainer = Explainer(name, runtime, source_lang, target_lang, weights=bool(model)) if name else None
     with progress_bar() as progress:

@@ -38,6 +38,7 @@ def extract(
     judge: options.Judge = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show a pair as it will be read, and stop.")] = False,
     raw: options.Raw = False,
+    template_args: options.TemplateArgs = None,
     backend: options.Backend = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
@@ -54,10 +55,11 @@ def extract(
     options.at_most_one({"--ita": ita, "--instructions": instructions, "--states": states})
     layers = _layers(layer)
     states_layer = _only_layer(layers) if states else None
+    template = options.template_args(template_args, raw)
 
     from dlm.cli.output import Output
+    from dlm.cli.progress import progress_bar
     from dlm.cli.show_vector import show_pooled, show_vector
-    from dlm.cli.terminal import progress_bar
     from dlm.engine.loading import load_model, tokenizer_of
     from dlm.engine.model import Runtime
     from dlm.files.source import Source
@@ -69,7 +71,7 @@ def extract(
     if states:
         out.write(extract_from_states(Source.read(states), states_layer, method), show_vector)
         return
-    runtime = Runtime(backend, device, dtype, raw, trust_remote_code)
+    runtime = Runtime(backend, device, dtype, raw, trust_remote_code, template_args=template)
     bench = cache(lambda: Workbench(load_model(str(model), runtime)))
     settings = ExtractSettings(
         layers=layers, layerfrac=layerfrac, method=method, pool=pool, judge=judge or DEFAULT_JUDGE

@@ -1,6 +1,8 @@
 """Flags that mean the same in every command."""
 
+import json
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -70,6 +72,9 @@ PreciseDtype = Annotated[
 ]
 Tokenizer = Annotated[str | None, typer.Option(metavar="MODEL", help="A model whose tokenizer alone is used.")]
 Raw = Annotated[bool, typer.Option("--raw", help="Leave out the chat template.")]
+TemplateArgs = Annotated[
+    str | None, typer.Option(metavar="JSON", help='For the chat template, such as {"enable_thinking": false}.')
+]
 TrustRemoteCode = Annotated[bool, typer.Option("--trust-remote-code", help="Let the checkpoint run its own code.")]
 
 Output = Annotated[
@@ -77,6 +82,14 @@ Output = Annotated[
     typer.Option("--output", "-o", metavar="FILE", help="Default: a new file in $DLM_DATA or ./data."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the artifact, in place of the summary.")]
+
+
+def template_args(text: str | None, raw: bool) -> dict[str, Any]:
+    at_most_one({"--template-args": text, "--raw": raw})
+    with suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads("{}" if text is None else text), dict):
+            return arguments
+    raise typer.BadParameter('give a JSON object such as {"enable_thinking": false}', param_hint="--template-args")
 
 
 def _given(value: Any) -> bool:

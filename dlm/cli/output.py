@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from dlm.cli.terminal import notice
+from dlm.errors import DlmError
 from dlm.files.destination import Destination
 from dlm.files.envelope import Artifact
 from dlm.files.journal import Journal
@@ -25,12 +27,18 @@ class Output:
         self._journal: Journal | None = None
 
     def journal(self, name: str, run: object) -> Journal:
-        """Where paid replies wait until the artifact is written."""
+        """Where finished replies wait until the artifact is written."""
         on_disk = self.destination if self.destination and not self.destination.is_stream() else None
         self._journal = Journal.beside(on_disk or Destination.prepare(None), name, run)
         if self._journal.kept:
             notice(f"Continuing from the {self._journal.kept} replies in {self._journal.path}")
         return self._journal
+
+    def journal_if_possible(self, name: str, run: object) -> Journal | None:
+        """Work that costs only time may still go to a pipe from a folder that cannot be written."""
+        with suppress(DlmError):
+            return self.journal(name, run)
+        return None
 
     def write(self, artifact: Kind, summary: Callable[[Kind], None]) -> None:
         data = artifact.to_json()

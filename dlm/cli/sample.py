@@ -27,6 +27,7 @@ def sample(
     concurrency: options.Concurrency = 4,
     timeout: options.Timeout = 120,
     raw: options.Raw = False,
+    template_args: options.TemplateArgs = None,
     backend: options.Backend = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
@@ -39,10 +40,12 @@ def sample(
     options.at_most_one({"--steer": steer, "--endpoint": endpoint})
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
     options.only_with("--endpoint", endpoint, {"--api-key": api_key, "--provider": provider})
+    template = options.template_args(template_args, raw)
 
     from dlm.cli.output import Output
+    from dlm.cli.progress import progress_bar
     from dlm.cli.show_sample import show_sample
-    from dlm.cli.terminal import notice, progress_bar
+    from dlm.cli.terminal import notice
     from dlm.endpoints.connect import connect
     from dlm.engine.loading import load_model
     from dlm.engine.model import Runtime
@@ -63,9 +66,13 @@ def sample(
             server = connect(endpoint, model, api_key, provider, not skip_token_ids, concurrency, timeout)
             run = [server.client.address.base, server.dialect.extras, model, raw, settings]
             server.memory = out.journal("sample", run)
-            result = sample_endpoint(server, asked, settings, raw, sources, progress, notice)
+            result = sample_endpoint(server, asked, settings, raw, sources, progress, notice, template)
         else:
-            bench = Workbench(load_model(model, Runtime(backend, device, dtype, raw, trust_remote_code)))
+            bench = Workbench(
+                load_model(model, Runtime(backend, device, dtype, raw, trust_remote_code, template_args=template))
+            )
             doses = [vector.dose(kappa, layer, bench, allow_other_model) for vector in vectors]
-            result = sample_locally(bench.model, asked, settings, doses, sources, progress)
+            run = [bench.model.identity, [*asked.values()], raw, template, settings, [dose.digest for dose in doses]]
+            journal = out.journal_if_possible("sample", run)
+            result = sample_locally(bench.model, asked, settings, doses, sources, progress, journal)
     out.write(result, show_sample)

@@ -15,7 +15,7 @@ def show_verdict(verdict: VerdictArtifact) -> None:
         *(f"- {finding}" for finding in verdict.findings),
         "",
         f"Reference  {verdict.reference}",
-        f"Evidence   {verdict.n_tokens} tokens, {verdict.n_compared} with values to compare",
+        f"Evidence   {verdict.n_tokens} tokens, {verdict.n_compared} with log-probabilities to compare",
         f"Gap        {number(verdict.gap, '.3f')} nats; honest noise {verdict.noise:.3f} ({verdict.noise_source})",
         f"LOGIC      KS {number(verdict.ks_statistic, '.3f')}, p {number(verdict.p_value, '.3g')}, "
         f"correlation {number(verdict.correlation, '.4f')}, mean difference {number(verdict.mean_difference, '.3f')}",

@@ -21,8 +21,8 @@ def study(
 ) -> None:
     """Run every sweep of a manifest, and summarise them. A rerun does only what is missing or changed."""
     from dlm.cli.output import Output
+    from dlm.cli.progress import progress_bar
     from dlm.cli.show_study import show_study, tell_of
-    from dlm.cli.terminal import progress_bar
     from dlm.engine.model import Runtime
     from dlm.files.source import Source
     from dlm.studies.cluster import run_on_dask

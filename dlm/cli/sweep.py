@@ -38,6 +38,7 @@ def sweep(
     seed: options.Seed = 0,
     allow_other_model: options.AllowOtherModel = False,
     raw: options.Raw = False,
+    template_args: options.TemplateArgs = None,
     backend: options.Backend = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
@@ -54,10 +55,11 @@ def sweep(
     options.at_most_one({"--fine": fine, "--kappas": kappas, "--predict": predict})
     options.at_most_one({"--alt": alt, "--prompts": prompts})
     strengths = None if kappas is None else _kappas(kappas)
+    template = options.template_args(template_args, raw)
 
     from dlm.cli.output import Output
+    from dlm.cli.progress import progress_bar
     from dlm.cli.show_sweep import show_sweep, warn_of_sweep
-    from dlm.cli.terminal import progress_bar
     from dlm.engine.loading import load_model
     from dlm.engine.model import Runtime
     from dlm.files.source import Source
@@ -90,7 +92,12 @@ def sweep(
     vector_file = VectorFile.read(vector) if vector else None
     prompt_file = Source.read(prompts) if prompts else None
     with progress_bar() as progress:
-        bench = Workbench(load_model(checkpoint or str(model), Runtime(backend, device, dtype, raw, trust_remote_code)))
+        bench = Workbench(
+            load_model(
+                checkpoint or str(model),
+                Runtime(backend, device, dtype, raw, trust_remote_code, template_args=template),
+            )
+        )
         result = run_sweep(bench, variant, vector_file, prompt_file, progress)
     warn_of_sweep(result)
     out.write(result, show_sweep)

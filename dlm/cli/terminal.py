@@ -1,17 +1,14 @@
-"""Results on stdout; progress and notices on stderr."""
+"""Results on stdout; notices on stderr."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from rich import box
-from rich import progress as bars
 from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from dlm.cli.escaping import one_line
-from dlm.datatypes import Progress, silent
 
 PIPED_WIDTH = 120
 
@@ -46,14 +43,3 @@ def plain(text: str, style: str = "") -> Text:
 
 def number(value: float | None, spec: str = ".2f") -> str:
     return "-" if value is None else format(value, spec)
-
-
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
-    if not sys.stderr.isatty():
-        yield silent
-        return
-    columns = bars.SpinnerColumn(), bars.TextColumn("{task.description}", markup=False), bars.BarColumn()
-    with bars.Progress(*columns, bars.TimeElapsedColumn(), console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Loading", total=None)
-        yield lambda stage, done, total: bar.update(task, description=one_line(stage), completed=done, total=total + 1)

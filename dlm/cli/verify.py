@@ -58,15 +58,16 @@ def verify(
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
 
     from dlm.cli.output import Output
+    from dlm.cli.progress import progress_bar
     from dlm.cli.show_verdict import show_verdict
-    from dlm.cli.terminal import progress_bar
     from dlm.endpoints.connect import connect
     from dlm.engine.model import Runtime
     from dlm.files.source import Source
     from dlm.steering.jobs.vectors import VectorFile
     from dlm.steering.jobs.workbench import Workbench
+    from dlm.verification.audit import VerifySettings
     from dlm.verification.jobs.referees import LocalReferee, RemoteReferee
-    from dlm.verification.jobs.verify import VerifySettings, run_verify
+    from dlm.verification.jobs.verify import run_verify
     from dlm.verification.readers import parse_traffic
 
     out = Output(output, as_json, [replies, file, baseline, *(steer or [])])
@@ -80,7 +81,8 @@ def verify(
         if model is not None:
             local = LocalReferee(model, runtime)
             doses = [vector.dose(kappa, layer, Workbench(local.model()), allow_other_model) for vector in vectors]
-            verdict = run_verify(traffic, local, settings, doses, progress)
+            run = [local.identity, settings, [dose.digest for dose in doses], traffic.source.sha256]
+            verdict = run_verify(traffic, local, settings, doses, progress, out.journal_if_possible("verdict", run))
         else:
             server = connect(
                 str(verifier_endpoint), str(verifier_model), verifier_api_key, concurrency=concurrency, timeout=timeout

@@ -20,7 +20,16 @@ HOSTED = {
     "api.together.ai": STANDARD | {"min_p": 0, "repetition_penalty": 1},
     "api.fireworks.ai": STANDARD | UNTRUNCATED | {"return_token_ids": True},
 }
-ESSENTIAL = ("model", "messages", "prompt", "provider", "echo", "continue_final_message", "add_generation_prompt")
+ESSENTIAL = (
+    "model",
+    "messages",
+    "prompt",
+    "provider",
+    "echo",
+    "continue_final_message",
+    "add_generation_prompt",
+    "chat_template_kwargs",
+)
 FEWER_ALTERNATIVES = (11, 5, 0)
 
 

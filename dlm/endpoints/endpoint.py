@@ -4,8 +4,9 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from dlm.datatypes import Memory
 from dlm.endpoints.dialects import Dialect, RejectedError
 
 if TYPE_CHECKING:
@@ -15,11 +16,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CONCURRENCY = 4
-
-
-class Memory(Protocol):
-    def get(self, question: Any) -> Any: ...
-    def put(self, question: Any, answer: Any) -> None: ...
 
 
 @dataclass

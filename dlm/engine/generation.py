@@ -1,140 +1,139 @@
-"""Writing replies in batches, each row with its own steering."""
+"""Writing replies to any mix of requests."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dlm.datatypes import Ints, Progress, silent
-from dlm.engine.backend import Array, Steering
-from dlm.engine.batch import Batch, padded, steering_of
+from dlm.datatypes import Progress, silent
+from dlm.engine import scheduler
+from dlm.engine.batch import Pass, Row, Span
 from dlm.engine.model import Model
-from dlm.engine.planning import bands, in_batches
-from dlm.engine.sampler import Decoding, Drawn, draw
+from dlm.engine.request import UNSTEERED, Reply, Request, Sampling
+from dlm.engine.sampler import Drawn, sample
 
 
-@dataclass(frozen=True)
-class Request:
-    """Requests with equal prompts and draws get equal noise, which keeps their replies paired."""
-
-    prompt: Sequence[int]
-    draw: int = 0
+def stream(model: Model, requests: Sequence[Request], progress: Progress = silent) -> Iterator[tuple[int, Reply]]:
+    """A request's index and its reply so far, each time that the reply has grown. The last time, it is `finished`."""
+    rows = (_Writing.of(index, request) for index, request in enumerate(requests))
+    return scheduler.run(model, rows, [model.shape.layers - 1], _Writer(model, requests, progress))
 
 
-@dataclass
-class Reply:
-    tokens: list[int] = field(default_factory=list)
-    stopped: bool = False
-    clean_nll: list[float] = field(default_factory=list)
-    """At each step, the unsteered model's surprise, averaged over all that the sampler might have drawn."""
-    logprobs: list[float] = field(default_factory=list)
-    alternatives: list[dict[int, float]] = field(default_factory=list)
+def generate(model: Model, requests: Sequence[Request], progress: Progress = silent) -> list[Reply]:
+    """The replies, in the order of the requests."""
+    replies = dict(stream(model, requests, progress))
+    return [replies[index] for index in range(len(requests))]
 
 
-def generate(
-    model: Model,
-    requests: Sequence[Request],
-    decoding: Decoding,
-    steering: Steering | None = None,
-    progress: Progress = silent,
-) -> list[Reply]:
-    lengths = np.array([len(request.prompt) for request in requests])
-    replies: dict[int, Reply] = {}
-    total = len(requests) * decoding.max_tokens
+@dataclass(eq=False, kw_only=True)
+class _Writing(Row):
+    request: Request
+    reply: Reply = field(default_factory=Reply)
 
-    def write(rows: Ints) -> list[Reply]:
-        writer = _Writer(model, [requests[row] for row in rows], decoding, steering_of(steering or {}, rows))
-        for done in writer.steps():
-            progress("Generating", len(replies) * decoding.max_tokens + done, total)
-        return writer.replies
+    @classmethod
+    def of(cls, index: int, request: Request) -> "_Writing":
+        steerings = (request.steering, UNSTEERED) if request.sampling.clean_nll else (request.steering,)
+        return cls(index, list(request.tokens), _tokens_fed(request), steerings, request=request)
 
-    token_bytes = model.shape.cache_bytes_per_token
-    if decoding.clean_nll and steering:
-        shared_layers = min(steering) + 1 if model.forks else 0
-        token_bytes += token_bytes * (model.shape.layers - shared_layers) // model.shape.layers
-    # Longer prompts catch up one token a step, so a batch spans only as many as a reply has.
-    for band in bands(lengths, lambda shortest: shortest + max(decoding.max_tokens, 16)):
-        longest = int(lengths[band].max()) + decoding.max_tokens
-        alike_together = np.array(sorted(band, key=lambda row: (lengths[row], list(requests[row].prompt))))
-        size = model.backend.capacity.batch_bytes // (token_bytes * longest)
-        for row, reply in in_batches(alike_together, size, write):
-            replies[row] = reply
-    return [replies[row] for row in range(len(requests))]
+    @property
+    def noise_key(self) -> str:
+        return f"{self._noise_stream} {len(self.tokens) - len(self.request.tokens)}"
+
+    @cached_property
+    def sampler(self) -> Sampling:
+        """What rows must agree on to be drawn in one call."""
+        return replace(self.request.sampling, max_tokens=1, seed=0, stop=(), ignore_eos=False)
+
+    @cached_property
+    def _noise_stream(self) -> str:
+        return repr((self.request.sampling.seed, self.request.draw, list(self.request.tokens)))
+
+
+def _tokens_fed(request: Request) -> int:
+    return len(request.tokens) + request.sampling.max_tokens - 1
 
 
 class _Writer:
-    """One batch of replies. For `clean_nll`, each row has an unsteered twin that is fed the same tokens.
+    """Tokens stay on the device for `steps_ahead` passes. A row that stops meanwhile runs on, to no purpose."""
 
-    Tokens stay on the device for `steps_ahead` steps. A row that stops meanwhile runs on, and its surplus is dropped.
-    """
+    def __init__(self, model: Model, requests: Sequence[Request], progress: Progress) -> None:
+        self._model, self._ops, self._progress = model, model.backend.ops, progress
+        self._unread: defaultdict[Sampling, list[tuple[list[_Writing], Drawn]]] = defaultdict(list)
+        self._passes = self._finished = self._finished_tokens = 0
+        self._total, self._total_tokens = len(requests), sum(map(_tokens_fed, requests))
 
-    def __init__(self, model: Model, requests: Sequence[Request], decoding: Decoding, steering: Steering) -> None:
-        self.replies = [Reply() for _ in requests]
-        self._model, self._decoding, self._ops = model, decoding, model.backend.ops
-        self._copies = 2 if decoding.clean_nll else 1
-        self._streams = [repr((decoding.seed, request.draw, list(request.prompt))) for request in requests]
-        self._starts = np.array([len(request.prompt) for request in requests])
-        self._ends = self._starts + decoding.max_tokens
-        self._tokens = padded([request.prompt for request in requests], self._ends.max())
-        self._unread: list[tuple[Ints, Drawn]] = []
-        if decoding.clean_nll:
-            steering = {layer: np.vstack([shift, np.zeros_like(shift)]) for layer, shift in steering.items()}
-        self._batch = Batch(model, self._copies * len(requests), self._tokens.shape[1], steering)
+    def take(self, result: Pass[_Writing]) -> list[tuple[int, Reply]]:
+        if due := [span for span in result.spans if span.stop == len(span.row.tokens)]:
+            self._extend(due, result.states[self._model.shape.layers - 1])
+        self._passes += 1
+        rows = [span.row for span in result.spans]
+        settles = self._passes >= self._model.backend.capacity.steps_ahead or all(row.done for row in rows)
+        grown = self._settle() if settles else []
+        fed = self._finished_tokens + sum(row.fed for row in rows if not row.reply.finished)
+        self._progress("Generating", self._finished, self._total, fed / self._total_tokens)
+        return grown
 
-    def steps(self) -> Iterator[int]:
-        """Write to the end, yielding how many of the batch's tokens are settled."""
-        live, position = np.arange(len(self.replies)), int(self._starts.min())
-        opening = np.tile(self._tokens[:, :position], (self._copies, 1))
-        chunks = list(self._batch.chunks(opening, np.full(len(opening), position)))
-        while len(live):
-            for chunk in chunks:
-                hidden, slots = self._feed(live, chunk)
-            if (due := self._starts[live] <= position).any():
-                self._extend(live[due], position, hidden, slots[:, due])
-            chunks, position = [slice(position, position + 1)], position + 1
-            if len(self._unread) == self._model.backend.capacity.steps_ahead or position == self._ends[live].max():
-                self._settle()
-                yield int((self._decoding.max_tokens - (self._ends - np.maximum(self._starts, position)).clip(0)).sum())
-            live = live[self._ends[live] > position]
+    def forget(self) -> list[_Writing]:
+        rows = [row for steps in self._unread.values() for rows, _ in steps for row in rows]
+        for row in rows:
+            row.tokens, row.unread, row.done = [*row.request.tokens, *row.reply.tokens], None, row.reply.finished
+        self._unread.clear()
+        return rows
 
-    def _feed(self, live: Ints, chunk: slice) -> tuple[Array, Ints]:
-        """The last block's newest outputs, and `[copies, live]` places in them."""
-        top = self._model.shape.layers - 1
-        rows = np.concatenate([live + copy * len(self.replies) for copy in range(self._copies)])
-        tokens = np.tile(self._tokens[live, chunk], (self._copies, 1))
-        result = self._batch.advance(rows, tokens, [top], self._unread[-1][1]["token"] if self._unread else None)
-        return result.states[top][:, -1], result.slots[top].reshape(self._copies, -1)
+    def _extend(self, due: Sequence[Span[_Writing]], hidden: Any) -> None:
+        by_sampler = defaultdict(list)
+        for span in due:
+            by_sampler[span.row.sampler].append(span)
+        extended, tokens = [], []
+        for sampling, spans in by_sampler.items():
+            rows, places = [span.row for span in spans], np.array([[b[-1] for b in span.branches] for span in spans]).T
+            drawn = sample(self._model, sampling, hidden, places, [row.noise_key for row in rows])
+            self._ops.start(list(drawn.values()))
+            self._unread[sampling].append((rows, drawn))
+            extended += rows
+            tokens.append(drawn["token"])
+        unread = self._ops.concatenate(tokens)
+        for place, row in enumerate(extended):
+            row.tokens.append(~place)
+            row.unread, row.done = unread, len(row.tokens) > row.length
 
-    def _extend(self, rows: Ints, position: int, hidden: Array, slots: Ints) -> None:
-        noise_keys = [f"{self._streams[row]} {position - self._starts[row]}" for row in rows]
-        drawn = draw(self._model, self._decoding, hidden, slots, noise_keys)
-        self._ops.start(list(drawn.values()))
-        self._tokens[rows, position] = ~np.arange(len(rows))
-        self._unread.append((rows, drawn))
-
-    def _settle(self) -> None:
+    def _settle(self) -> list[tuple[int, Reply]]:
         """Fetch all that was drawn since the last time, and end the replies that stopped."""
-        if not self._unread:
-            return
-        rows, steps = zip(*self._unread, strict=True)
-        fetched = {name: self._ops.numpy(self._ops.concatenate([s[name] for s in steps])).tolist() for name in steps[0]}
-        self._unread = []
-        for row, values in zip(np.concatenate(rows), zip(*fetched.values(), strict=True), strict=True):
-            if not self.replies[row].stopped:
-                self._keep(row, dict(zip(fetched, values, strict=True)))
+        ops, fetched = self._ops, []
+        for steps in self._unread.values():
+            rows, draws = [row for rows, _ in steps for row in rows], [drawn for _, drawn in steps]
+            columns = {name: ops.numpy(ops.concatenate([each[name] for each in draws])).tolist() for name in draws[0]}
+            fetched += [(row, {name: each[at] for name, each in columns.items()}) for at, row in enumerate(rows)]
+        self._unread.clear()
+        self._passes = 0
+        for row, drawn in fetched:
+            if not row.reply.finished:
+                self._keep(row, drawn)
+        return list({row.index: row.reply for row, _ in fetched}.items())
 
-    def _keep(self, row: int, drawn: dict[str, Any]) -> None:
+    def _keep(self, row: _Writing, drawn: dict[str, Any]) -> None:
         if not math.isfinite(drawn["logit"]):
             raise self._model.non_finite()
-        reply = self.replies[row]
-        self._tokens[row, self._starts[row] + len(reply.tokens)] = drawn["token"]
+        reply, sampling = row.reply, row.request.sampling
+        row.tokens[len(row.request.tokens) + len(reply.tokens)] = drawn["token"]
         reply.tokens.append(drawn["token"])
         if "clean_nll" in drawn:
             reply.clean_nll.append(drawn["clean_nll"])
         if "logprob" in drawn:
             reply.logprobs.append(drawn["logprob"])
             reply.alternatives.append(dict(zip(drawn["best"], drawn["best_logprobs"], strict=True)))
-        if drawn["token"] in self._model.tokenizer.stop_ids:
-            reply.stopped, self._ends[row] = True, self._starts[row] + len(reply.tokens)
+        reply.stopped = self._stops(reply.tokens, sampling)
+        if reply.stopped or len(reply.tokens) == sampling.max_tokens:
+            reply.finished = row.done = True
+            self._finished, self._finished_tokens = self._finished + 1, self._finished_tokens + row.length
+
+    def _stops(self, tokens: Sequence[int], sampling: Sampling) -> bool:
+        tokenizer = self._model.tokenizer
+        if tokens[-1] in tokenizer.stop_ids and not sampling.ignore_eos:
+            return True
+        # A string of n bytes spans at most n tokens.
+        return any(stop in tokenizer.bytes_of(tokens[-len(stop) :]) for stop in map(str.encode, sampling.stop))

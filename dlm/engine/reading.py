@@ -1,44 +1,34 @@
-"""The states of texts that are already written."""
+"""The states and the log-probabilities of texts that are already written."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dlm.checkpoints.tokenizer import Passage
-from dlm.datatypes import Floats, Ints
-from dlm.engine.backend import Array, Steering
-from dlm.engine.batch import Batch, padded, steering_of
+from dlm.datatypes import Floats
+from dlm.engine import scheduler
+from dlm.engine.backend import Array
+from dlm.engine.batch import Pass, Row
 from dlm.engine.model import Model
-from dlm.engine.planning import bands, even_slices, in_batches
+from dlm.engine.request import Request
+from dlm.engine.sampler import even_slices
 
 
-def read_states(
-    model: Model, passages: Sequence[Passage], layers: Sequence[int], steering: Steering | None = None
-) -> Iterator[tuple[int, Floats]]:
-    """Each passage's index and its float32 states `[layers, tokens from its start, width]`, in any order."""
-    shape = model.shape
-    lengths = np.array([len(passage.ids) for passage in passages])
-    kept = lengths - [passage.start for passage in passages]
-    cached = shape.cache_bytes_per_token * (max(layers) + 1) // shape.layers
-    row_bytes = cached * lengths + 4 * shape.width * len(layers) * kept
-
-    def read(rows: Ints) -> list[Floats]:
-        return _read_batch(model, [passages[row] for row in rows], layers, steering_of(steering or {}, rows))
-
-    for band in bands(lengths, lambda shortest: 2 * shortest + 64):
-        alike_together = np.array(sorted(band, key=lambda row: list(passages[row].ids)))
-        size = model.backend.capacity.batch_bytes // 2 // int(row_bytes[band].max())
-        yield from in_batches(alike_together, size, read)
+def read_states(model: Model, requests: Sequence[Request], layers: Sequence[int]) -> Iterator[tuple[int, Floats]]:
+    """Each request's index and its float32 states `[layers, tokens from its start, width]`, as it finishes."""
+    rows = (
+        _Reading(index, list(request.tokens), len(request.tokens), (request.steering,), start=request.start)
+        for index, request in enumerate(requests)
+    )
+    return scheduler.run(model, rows, layers, _Reader(model, layers))
 
 
-def read_distributions(
-    model: Model, passages: Sequence[Passage], steering: Steering | None = None
-) -> Iterator[tuple[int, slice, Array]]:
-    """A passage's index, some of its tokens from its start, and the log-probabilities that preceded them."""
-    before = [Passage(passage.ids[:-1], passage.start - 1) for passage in passages]
+def read_distributions(model: Model, requests: Sequence[Request]) -> Iterator[tuple[int, slice, Array]]:
+    """A request's index, some of its tokens from its start, and the log-probabilities that preceded them."""
+    before = [replace(request, tokens=request.tokens[:-1], start=request.start - 1) for request in requests]
     most = model.backend.capacity.head_rows
     waiting: list[tuple[int, int, Floats]] = []
-    for index, (states,) in read_states(model, before, [model.shape.layers - 1], steering):
+    for index, (states,) in read_states(model, before, [model.shape.layers - 1]):
         for part in even_slices(len(states), most):
             if sum(len(each) for _, _, each in waiting) + len(states[part]) > most:
                 yield from _through_the_head(model, waiting)
@@ -48,8 +38,17 @@ def read_distributions(
         yield from _through_the_head(model, waiting)
 
 
+def read_logprobs(model: Model, requests: Sequence[Request]) -> list[Floats]:
+    """The log-probability of each request's tokens from its start."""
+    ops, found = model.backend.ops, [np.empty(len(request.tokens) - request.start) for request in requests]
+    for index, part, logprobs in read_distributions(model, requests):
+        written = np.array(requests[index].tokens[requests[index].start :])[part, None]
+        found[index][part] = ops.numpy(ops.take(logprobs, ops.array(written)))[:, 0]
+    return list(found)
+
+
 def _through_the_head(model: Model, parts: Sequence[tuple[int, int, Floats]]) -> Iterator[tuple[int, slice, Array]]:
-    """Parts of several passages at once, each with its passage's index and its first token's place there."""
+    """Parts of several requests at once, each with its request's index and its first token's place there."""
     ops, row = model.backend.ops, 0
     logits = model.backend.logits(ops.array(np.concatenate([states for _, _, states in parts])))
     for index, first, states in parts:
@@ -59,30 +58,36 @@ def _through_the_head(model: Model, parts: Sequence[tuple[int, int, Floats]]) ->
         row += len(states)
 
 
-def read_logprobs(model: Model, passages: Sequence[Passage]) -> list[Floats]:
-    """The log-probability of each passage's tokens from its start."""
-    ops, found = model.backend.ops, [np.empty(len(passage.ids) - passage.start) for passage in passages]
-    for index, part, logprobs in read_distributions(model, passages):
-        written = np.array(passages[index].ids[passages[index].start :])[part, None]
-        found[index][part] = ops.numpy(ops.take(logprobs, ops.array(written)))[:, 0]
-    return list(found)
+@dataclass(eq=False, kw_only=True)
+class _Reading(Row):
+    start: int
 
 
-def _read_batch(model: Model, passages: Sequence[Passage], layers: Sequence[int], steering: Steering) -> list[Floats]:
-    ops, width = model.backend.ops, model.shape.width
-    starts, lengths = np.array([(passage.start, len(passage.ids)) for passage in passages]).T
-    tokens = padded([passage.ids for passage in passages], lengths.max())
-    ends = np.cumsum(lengths - starts)
-    states = np.empty((len(layers), ends[-1], width), np.float32)
-    batch = Batch(model, len(tokens), tokens.shape[1], steering)
-    for chunk in batch.chunks(tokens, lengths):
-        rows, positions = np.flatnonzero(lengths > chunk.start), np.arange(chunk.start, chunk.stop)
-        result = batch.advance(rows, tokens[rows, chunk], layers)
-        row, column = np.nonzero((starts[rows, None] <= positions) & (positions < lengths[rows, None]))
-        places = (ends - lengths)[rows[row]] + positions[column]
-        for index, layer in enumerate(layers if len(places) else []):
-            wanted = result.slots[layer][row] * len(positions) + column
-            states[index, places] = ops.numpy(ops.rows(result.states[layer].reshape(-1, width), wanted))
-    if not np.isfinite(states).all():
-        raise model.non_finite()
-    return np.split(states, ends[:-1], axis=1)
+class _Reader:
+    def __init__(self, model: Model, layers: Sequence[int]) -> None:
+        self._model, self._layers = model, layers
+        self._parts: dict[_Reading, list[Floats]] = {}
+
+    def take(self, result: Pass[_Reading]) -> list[tuple[int, Floats]]:
+        ops, spans = self._model.backend.ops, result.spans
+        skipped = [max(span.row.start - span.start, 0) for span in spans]
+        trunks = [span.trunk[skip:] for span, skip in zip(spans, skipped, strict=True)]
+        branches = [span.branches[0][skip:] for span, skip in zip(spans, skipped, strict=True)]
+        ends = np.cumsum([len(places) for places in trunks])
+        states = np.empty((len(self._layers), ends[-1], self._model.shape.width), np.float32)
+        below, above = (np.array([place for each in places for place in each]) for places in (trunks, branches))
+        for number, layer in enumerate(self._layers if ends[-1] else []):
+            states[number] = ops.numpy(ops.rows(result.states[layer], below if layer < result.fork else above))
+        if not np.isfinite(states).all():
+            raise self._model.non_finite()
+        for span, part in zip(spans, np.split(states, ends[:-1], axis=1), strict=True):
+            self._parts.setdefault(span.row, []).append(part)
+        ended = [span.row for span in spans if span.stop == span.row.length]
+        results = [(row.index, np.concatenate(self._parts.pop(row), axis=1)) for row in ended]
+        for row in ended:
+            row.done = True
+        return results
+
+    def forget(self) -> list[_Reading]:
+        self._parts.clear()
+        return []

@@ -1,13 +1,13 @@
-"""Steering a model that someone else loaded, for as long as a `with` block lasts."""
+"""Steering a model that someone else runs, for as long as a `with` block lasts."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 from dlm.datatypes import Floats
 from dlm.engine.backend import Array, Ops, Taps
-from dlm.engine.blocks import tapped
+from dlm.engine.blocks import Block, Hook, tapped
 from dlm.errors import DlmError
 
 
@@ -20,8 +20,12 @@ def steered(module: Any, shifts: Mapping[int, Floats]) -> Iterator[None]:
     taps = {layer: partial(_add, ops, ops.array(shift)) for layer, shift in shifts.items()}
     with ExitStack() as undo:
         for layer in shifts:
-            undo.callback(hook(blocks[layer], layer, taps))
+            undo.callback(hook(blocks[layer], partial(_call, taps, layer)))
         yield
+
+
+def _call(taps: Taps, layer: int, block: Block) -> Any:
+    return tapped(taps, layer, block())
 
 
 def _add(ops: Ops, shift: Array, hidden: Array) -> Array:
@@ -30,25 +34,15 @@ def _add(ops: Ops, shift: Array, hidden: Array) -> Array:
     return ops.add(hidden, shift)
 
 
-Hook = Callable[[Any, int, Taps], Callable[[], None]]
-
-
 def _on_torch(module: Any) -> tuple[Any, Ops, Hook]:
-    from dlm.engine.torch.loading import find_blocks
+    from dlm.engine.torch.blocks import find_blocks, hook
     from dlm.engine.torch.ops import TorchOps
-
-    def hook(block: Any, layer: int, taps: Taps) -> Any:
-        # First in line, so that the hidden states which transformers gathers by its own hooks are steered too.
-        return block.register_forward_hook(lambda _, inputs, output: tapped(taps, layer, output), prepend=True).remove
 
     return find_blocks(module), TorchOps(module.device), hook
 
 
 def _on_mlx(module: Any) -> tuple[Any, Ops, Hook]:
-    from dlm.engine.mlx.backend import route_through
+    from dlm.engine.mlx.backend import hook
     from dlm.engine.mlx.ops import MlxOps
-
-    def hook(block: Any, layer: int, taps: Taps) -> Any:
-        return route_through(block, lambda call: tapped(taps, layer, call()))
 
     return module.layers, MlxOps(), hook

@@ -1,4 +1,4 @@
-"""Replies that cost money, kept on disk until the artifact that needs them is written."""
+"""Finished work, kept on disk until the artifact that needs them is written."""
 
 import hashlib
 import json
@@ -17,6 +17,7 @@ def digest(value: Any) -> str:
 class Journal:
     def __init__(self, path: Path) -> None:
         self.path, self._lock = path, threading.Lock()
+        self._had_folder = path.parent.exists()
         self._answers: dict[str, Any] = {}
         for line in path.read_bytes().splitlines() if path.exists() else []:
             with suppress(ValueError, KeyError, TypeError):  # A killed run may leave half a line.
@@ -44,3 +45,6 @@ class Journal:
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)
+        if not self._had_folder:
+            with suppress(OSError):  # The artifact may be in it by now.
+                self.path.parent.rmdir()

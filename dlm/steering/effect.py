@@ -7,7 +7,7 @@ import numpy as np
 
 from dlm.datatypes import Progress, silent
 from dlm.engine.model import Model
-from dlm.engine.sampler import Decoding
+from dlm.engine.request import Sampling
 from dlm.messages import Prompt
 from dlm.steering.direction import unit_shifts
 from dlm.steering.judge import Judge
@@ -19,7 +19,7 @@ from dlm.steering.trials import Trials
 # Half of the budget's rise in NLL: about where a shipped vector works.
 COST_TAU = math.sqrt(2)
 WAVES = ((0.0, 0.3, 0.55), (0.85,), (1.3,), (2.0,), (3.2,))
-DECODING = Decoding(max_tokens=24, temperature=0.7, clean_nll=True)
+SAMPLING = Sampling(max_tokens=24, temperature=0.7, clean_nll=True)
 
 
 def swings(
@@ -30,9 +30,9 @@ def swings(
     progress: Progress = silent,
 ) -> list[float]:
     """For each direction, the judge's score when steered toward it less that when steered away, at equal cost."""
-    encoded = model.encode_prompts(prompts, DECODING.max_tokens)
+    encoded = model.encode_prompts(prompts, SAMPLING.max_tokens)
     trials = [
-        Trials(encoded, {layer: sign * unit for layer, unit in unit_shifts([found]).items()}, DECODING)
+        Trials(encoded, {layer: sign * unit for layer, unit in unit_shifts([found]).items()}, SAMPLING)
         for found in candidates
         for sign in (1, -1)
     ]

@@ -61,7 +61,7 @@ def _sides(model: Model, pair: Pair, number: int, pooling: Pooling) -> Sequence[
 def _pooled_differences(model: Model, sides: Sequence[Pooled], scales: dict[int, Scale], progress: Progress) -> Floats:
     """`[layers, pairs, width]`, from sides that alternate chosen and rejected."""
     differences = np.zeros((len(scales), len(sides) // 2, model.shape.width), np.float32)
-    needed = [side.pooled_part for side in sides]
+    needed = [side.request for side in sides]
     for done, (index, states) in enumerate(read_states(model, needed, list(scales)), 1):
         pair, is_rejected = divmod(index, 2)
         # Equal texts in different batches differ by rounding, which must not pass for a direction.
@@ -69,7 +69,7 @@ def _pooled_differences(model: Model, sides: Sequence[Pooled], scales: dict[int,
             positions = np.array(sides[index].positions)
             pooled = _pooled(states[:, positions - positions[0]], list(scales.values()))
             differences[:, pair] += -pooled if is_rejected else pooled
-        progress("Reading pairs", done, len(sides))
+        progress("Reading pairs", done // 2, len(sides) // 2)
     return differences
 
 

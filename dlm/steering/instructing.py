@@ -5,19 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from dlm.checkpoints.tokenizer import Passage
 from dlm.datatypes import Progress, silent
-from dlm.engine.generation import Reply, Request, generate
+from dlm.engine.generation import generate
 from dlm.engine.model import Model
 from dlm.engine.reading import read_logprobs
-from dlm.engine.sampler import Decoding
+from dlm.engine.request import Reply, Request, Sampling
 from dlm.errors import DlmError
 from dlm.messages import Prompt
 from dlm.steering.judge import Judge
 from dlm.steering.pairs import Pair
 from dlm.steering.schema import Prompted
 
-PAIR_DECODING = Decoding(max_tokens=32, temperature=0.7)
+PAIR_SAMPLING = Sampling(max_tokens=32, temperature=0.7)
 
 
 def pairs_from_instructions(
@@ -27,7 +26,7 @@ def pairs_from_instructions(
     if instructions[0].strip() == instructions[1].strip() or not all(map(str.strip, instructions)):
         raise DlmError("the two instructions do not contrast", "Give two such as 'Be formal.' and 'Be casual.'")
     asked = [_instructed(model, prompts, instruction) for instruction in instructions]
-    replies = [_replies(model, each, PAIR_DECODING, progress) for each in asked]
+    replies = [_replies(model, each, PAIR_SAMPLING, progress) for each in asked]
     texts = [[model.tokenizer.decode(reply.tokens) for reply in side] for side in replies]
     return [
         Pair(prompt=asked[0][place], rejected_prompt=asked[1][place], chosen=chosen, rejected=rejected, source=place)
@@ -37,13 +36,13 @@ def pairs_from_instructions(
 
 
 def prompted(
-    model: Model, prompts: Mapping[str, Prompt], instruction: str, decoding: Decoding, judge: Judge
+    model: Model, prompts: Mapping[str, Prompt], instruction: str, sampling: Sampling, judge: Judge
 ) -> Prompted:
-    replies = _replies(model, _instructed(model, prompts, instruction), replace(decoding, clean_nll=False), silent)
-    plain = model.encode_prompts(prompts, decoding.max_tokens)
-    passages = [Passage([*ids, *reply.tokens], len(ids)) for ids, reply in zip(plain, replies, strict=True)]
+    replies = _replies(model, _instructed(model, prompts, instruction), replace(sampling, clean_nll=False), silent)
+    plain = model.encode_prompts(prompts, sampling.max_tokens)
+    scored = [Request((*ids, *reply.tokens), start=len(ids)) for ids, reply in zip(plain, replies, strict=True)]
     texts = [model.tokenizer.decode(reply.tokens) for reply in replies]
-    nll = -np.concatenate(read_logprobs(model, passages)).mean()
+    nll = -np.concatenate(read_logprobs(model, scored)).mean()
     return Prompted(instruction=instruction, tone=judge(texts).mean(), nll=nll, sample=texts[0])
 
 
@@ -51,6 +50,6 @@ def _instructed(model: Model, prompts: Mapping[str, Prompt], instruction: str) -
     return {place: model.tokenizer.instructed(prompt, instruction) for place, prompt in prompts.items()}
 
 
-def _replies(model: Model, prompts: Mapping[str, Prompt], decoding: Decoding, progress: Progress) -> Sequence[Reply]:
-    requests = [Request(ids) for ids in model.encode_prompts(prompts, decoding.max_tokens)]
-    return generate(model, requests, decoding, progress=progress)
+def _replies(model: Model, prompts: Mapping[str, Prompt], sampling: Sampling, progress: Progress) -> Sequence[Reply]:
+    requests = [Request(ids, sampling) for ids in model.encode_prompts(prompts, sampling.max_tokens)]
+    return generate(model, requests, progress)

@@ -67,7 +67,7 @@ def refine(trials: Trials) -> Search[None]:
 def _draws_needed(trials: Trials) -> int:
     """Replies to each prompt near the boundary: more where the curve is flat or noisy."""
     estimate = boundary(trials, 2)
-    if not trials.decoding.temperature or math.isinf(estimate):
+    if not trials.sampling.temperature or math.isinf(estimate):
         return 1
     resamples = np.minimum(nll_boundary(trials.kappas, resampled_nll(trials), 2), 2 * estimate)
     return int(np.clip(np.ceil((resamples.std() / estimate / TARGET_ERROR) ** 2), MIN_DRAWS, MAX_DRAWS))

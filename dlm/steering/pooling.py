@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from typing import Literal
 
 from dlm.checkpoints.tokenizer import Passage, Tokenizer
+from dlm.engine.request import Request
 from dlm.errors import DlmError
 from dlm.steering.pairs import Pair
 
@@ -23,10 +24,10 @@ class Pooled:
     """Counted from the start of the reply."""
 
     @property
-    def pooled_part(self) -> Passage:
+    def request(self) -> Request:
         """From the first pooled token to the last. Nothing after that can change it."""
         start = self.passage.start
-        return Passage(self.passage.ids[: start + self.positions[-1] + 1], start + self.positions[0])
+        return Request(tuple(self.passage.ids[: start + self.positions[-1] + 1]), start=start + self.positions[0])
 
 
 def pooled_sides(

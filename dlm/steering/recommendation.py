@@ -33,10 +33,10 @@ def gentlest(kappas: list[float], tones: Floats | None, budget: float) -> tuple[
 def checked_at_length(trials: Trials, kappa: float, context: int | None) -> Search[tuple[float, bool]]:
     """The strength, lowered until long replies stay within every limit, and whether they ever did."""
     prompts = trials.prompts[:LONG_PROMPTS]
-    length = max(LONG_TOKENS, trials.decoding.max_tokens)
+    length = max(LONG_TOKENS, trials.sampling.max_tokens)
     if context is not None:
         length = min(length, context - max(map(len, prompts)))
-    long = Trials(prompts, trials.unit, replace(trials.decoding, max_tokens=length))
+    long = Trials(prompts, trials.unit, replace(trials.sampling, max_tokens=length))
     for shares in BACK_OFFS:
         candidates = [float(f"{share * kappa:.3g}") for share in shares]
         yield from long.run(dict.fromkeys([0.0, *candidates], 1))

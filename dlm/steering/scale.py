@@ -4,20 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dlm.checkpoints.tokenizer import Passage
 from dlm.datatypes import Flags, Floats
 from dlm.engine.model import Model
 from dlm.engine.reading import read_states
+from dlm.engine.request import Request
 from dlm.errors import DlmError
 from dlm.steering.schema import SINK_NORM_RATIO, Scale
 
 
 def measure_scales(model: Model, texts: Sequence[str], layers: Sequence[int]) -> dict[int, Scale]:
-    passages = [Passage(model.tokenizer.encode_text(text)[: model.shape.context]) for text in texts]
-    by_passage = [states for _, states in sorted(read_states(model, passages, layers), key=lambda item: item[0])]
-    is_first = np.concatenate([np.arange(len(passage.ids)) == 0 for passage in passages])
+    requests = [Request(tuple(model.tokenizer.encode_text(text)[: model.shape.context])) for text in texts]
+    by_text = [states for _, states in sorted(read_states(model, requests, layers), key=lambda item: item[0])]
+    is_first = np.concatenate([np.arange(len(request.tokens)) == 0 for request in requests])
     return {
-        layer: _scale_of(np.concatenate([states[index] for states in by_passage]), is_first)
+        layer: _scale_of(np.concatenate([states[index] for states in by_text]), is_first)
         for index, layer in enumerate(layers)
     }
 

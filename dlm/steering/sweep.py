@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from pydantic import Field, NonNegativeFloat
 
+from dlm.checkpoints.templates import holds_a_thought
 from dlm.datatypes import Floats, Progress, Value, silent
 from dlm.engine.model import Model
-from dlm.engine.sampler import Decoding
+from dlm.engine.request import Sampling
 from dlm.errors import DlmError
 from dlm.messages import Prompt
 from dlm.steering.boundary import interval, nll_boundary, within_range
@@ -33,20 +34,21 @@ from dlm.steering.schema import (
 from dlm.steering.searches import Search, run_alone
 from dlm.steering.trials import Trials
 
-THINKING_MARKS = ("<think>", "[THINK]", "<|channel|>analysis", "<|channel>thought")
+# Enough of a prompt's end to hold a thought that its template opened.
+PROMPT_END = 8
 
 
-class Decodable(Value):
+class SamplingSettings(Value):
     max_tokens: int = Field(default=32, ge=1)
     temperature: float = Field(default=0.7, ge=0)
     seed: int = Field(default=0, ge=0)
 
     @property
-    def decoding(self) -> Decoding:
-        return Decoding(self.max_tokens, self.temperature, self.seed, clean_nll=True)
+    def sampling(self) -> Sampling:
+        return Sampling(self.max_tokens, self.temperature, self.seed, clean_nll=True)
 
 
-class SweepSettings(Decodable):
+class SweepSettings(SamplingSettings):
     fine: bool = False
     kappas: tuple[NonNegativeFloat, ...] | None = None
     predict: bool = False
@@ -98,7 +100,7 @@ def sweep_search(
         return predicted
 
     encoded = model.encode_prompts(prompts, settings.max_tokens)
-    trials = Trials(encoded, unit_shifts(subject.directions), settings.decoding)
+    trials = Trials(encoded, unit_shifts(subject.directions), settings.sampling)
     yield from (climb(trials) if settings.kappas is None else trials.run(dict.fromkeys([0.0, *settings.kappas], 1)))
     if settings.fine:
         yield from refine(trials)
@@ -127,7 +129,7 @@ def _prompted(
         return None
     # The curve is worth keeping even where the instruction leaves a prompt no room.
     with suppress(DlmError):
-        return prompted(model, prompts, subject.instruction, settings.decoding, subject.judge)
+        return prompted(model, prompts, subject.instruction, settings.sampling, subject.judge)
     return None
 
 
@@ -170,7 +172,7 @@ def _curve(model: Model, trials: Trials, tones: Floats | None, s: float) -> list
 
 def _thinks(model: Model, trials: Trials) -> bool:
     openings = [
-        model.tokenizer.decode([*prompt[-4:], *reply.tokens])
+        model.tokenizer.decode([*prompt[-PROMPT_END:], *reply.tokens])
         for prompt, reply in zip(trials.prompts, trials.by_kappa[0].draws[0], strict=True)
     ]
-    return any(mark in opening for opening in openings for mark in THINKING_MARKS)
+    return any(map(holds_a_thought, openings))

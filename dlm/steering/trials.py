@@ -7,10 +7,9 @@ import numpy as np
 
 from dlm.checkpoints.tokenizer import Tokenizer
 from dlm.datatypes import Floats
-from dlm.engine.generation import Reply
-from dlm.engine.sampler import Decoding
+from dlm.engine.request import Reply, Request, Sampling, Steering
 from dlm.steering.judge import Judge
-from dlm.steering.searches import Order, Search
+from dlm.steering.searches import Search
 
 REPEATED_RUN = 3
 
@@ -55,7 +54,7 @@ class Trials:
 
     prompts: tuple[tuple[int, ...], ...]
     unit: Mapping[int, Floats]
-    decoding: Decoding
+    sampling: Sampling
     by_kappa: dict[float, Trial] = field(default_factory=dict)
 
     @property
@@ -74,16 +73,15 @@ class Trials:
 
     def run(self, draws_by_kappa: Mapping[float, int]) -> Search[None]:
         """Bring each strength up to that many draws."""
-        trials = {kappa: Trial(self.decoding.max_tokens) for kappa in draws_by_kappa} | self.by_kappa
+        trials = {kappa: Trial(self.sampling.max_tokens) for kappa in draws_by_kappa} | self.by_kappa
         missing = [
             (kappa, draw) for kappa, draws in draws_by_kappa.items() for draw in range(len(trials[kappa].draws), draws)
         ]
-        orders = [
-            Order(self.prompts, draw, self.decoding, {layer: kappa * unit for layer, unit in self.unit.items()})
-            for kappa, draw in missing
-        ]
-        for (kappa, _), replies in zip(missing, (yield orders), strict=True):
-            trials[kappa].draws.append(replies)
+        steerings = {k: Steering({layer: k * unit for layer, unit in self.unit.items()}) for k in draws_by_kappa}
+        requests = [Request(ids, self.sampling, steerings[k], draw) for k, draw in missing for ids in self.prompts]
+        replies = iter((yield requests))
+        for kappa, _ in missing:
+            trials[kappa].draws.append([next(replies) for _ in self.prompts])
         self.by_kappa = dict(sorted(trials.items()))
 
 

@@ -11,6 +11,7 @@ from dlm.checkpoints.checkpoint import find_checkpoint
 from dlm.datatypes import Progress, silent
 from dlm.engine.loading import load_model
 from dlm.engine.model import Runtime
+from dlm.engine.request import Reply, Request
 from dlm.errors import DlmError, summarise
 from dlm.files.corpora import fingerprint_of_corpora
 from dlm.files.destination import Destination, write_file
@@ -20,7 +21,7 @@ from dlm.files.source import Source
 from dlm.steering.artifacts import SweepArtifact
 from dlm.steering.jobs.sweep import Variant, sweep_job
 from dlm.steering.jobs.workbench import Workbench
-from dlm.steering.searches import Search, Written, run_together
+from dlm.steering.searches import Search, run_together
 from dlm.studies.artifacts import StudyArtifact
 from dlm.studies.manifest import Entry, parse_manifest
 from dlm.studies.summary import summary_of
@@ -128,7 +129,7 @@ def _curves(task: Task, progress: Progress) -> Iterator[Outcome]:
     if not waiting:
         return
     bench = Workbench(load_model(task.entry.checkpoint, task.runtime))
-    written: Written = {}
+    written: dict[Request, Reply] = {}
     for start in range(0, len(waiting), CURVES_AT_ONCE):
         searches = [
             _curve(bench, tag, task.variants[tag], inputs[tag]) for tag in waiting[start : start + CURVES_AT_ONCE]

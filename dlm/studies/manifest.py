@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, Field, JsonValue, NonNegativeInt, PositiveInt
 
 from dlm.datatypes import Value
 from dlm.engine.model import Runtime
@@ -16,7 +16,7 @@ from dlm.files.source import Source, fields_of, located
 from dlm.files.tags import name_of
 from dlm.steering.jobs.judges import DEFAULT_JUDGE
 from dlm.steering.jobs.sweep import Variant
-from dlm.steering.sweep import Decodable
+from dlm.steering.sweep import SamplingSettings
 
 MAX_MANIFEST_BYTES = 256 * 2**10
 
@@ -34,6 +34,7 @@ class Entry(_Table):
     """What its files are called, where two ids end alike."""
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     raw: bool = False
+    template_args: dict[str, JsonValue] = {}
 
     @property
     def label(self) -> str:
@@ -44,10 +45,10 @@ class Entry(_Table):
         return f"{self.id}@{self.revision}" if self.revision and not Path(self.id).is_absolute() else self.id
 
     def runtime(self, shared: Runtime) -> Runtime:
-        return replace(shared, dtype=shared.dtype or self.dtype, raw=self.raw)
+        return replace(shared, dtype=shared.dtype or self.dtype, raw=self.raw, template_args=self.template_args)
 
 
-class Common(_Table, Decodable):
+class Common(_Table, SamplingSettings):
     fine: bool = False
     n_prompts: PositiveInt | None = Field(default=None, le=32)
     judge: str = DEFAULT_JUDGE

@@ -32,7 +32,7 @@ def log_odds_beyond(deployment: Deployment, distance: float, times: float = 1) -
 
 
 def find_deployment(score: Score, noise: Noise, offsets: tuple[int, ...] = NEARBY_LAYERS) -> Deployment | None:
-    """Nothing, if the server reports no values that could be compared."""
+    """Nothing, if the server reports no log-probabilities that could be compared."""
     fit = _fit(lambda fraction: score(fraction, 0), noise)
     if fit is None:
         return None

@@ -1,4 +1,4 @@
-"""The emitted-token test: could the reference have drawn these tokens? It needs no reported values.
+"""The emitted-token test: could the reference have drawn these tokens? It needs no reported log-probabilities.
 
 Each test is a likelihood ratio, so an honest server reaches odds of N at most once in N runs, however short
 or peculiar the text.

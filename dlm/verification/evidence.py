@@ -1,11 +1,13 @@
-"""Reported and recomputed values side by side, a row for each position."""
+"""Reported and recomputed log-probabilities side by side, a row for each position."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
-from dlm.datatypes import Flags, Floats, Ints, Progress, silent
+from dlm.datatypes import Flags, Floats, Ints, Memory, Progress, after, silent
 from dlm.endpoints.records import ALTERNATIVES, Candidate
 from dlm.verification.matching import match_texts
 from dlm.verification.reference import TOP_TOKENS, Expectation, Reference
@@ -36,6 +38,19 @@ class Evidence:
     def __getitem__(self, rows: Ints | Flags | slice) -> "Evidence":
         return Evidence(*(getattr(self, column.name)[rows] for column in fields(self)))
 
+    def to_json(self) -> dict[str, Any]:
+        """Exact, with its NaNs and infinities."""
+        columns = {column.name: b64encode(getattr(self, column.name).tobytes()).decode() for column in fields(self)}
+        return {"positions": len(self), **columns}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Evidence":
+        rows = cls.blank(stored["positions"])
+        for column in fields(cls):
+            array = getattr(rows, column.name)
+            array.flat = np.frombuffer(b64decode(stored[column.name]), array.dtype)
+        return rows
+
     @classmethod
     def joined(cls, parts: Sequence["Evidence"]) -> "Evidence":
         parts = parts or [cls.blank(0)]
@@ -62,9 +77,24 @@ class Evidence:
 
 
 def gather(
-    replays: Sequence[Replay], reference: Reference, strict: bool = True, progress: Progress = silent
+    replays: Sequence[Replay],
+    reference: Reference,
+    strict: bool = True,
+    progress: Progress = silent,
+    memory: Memory | None = None,
 ) -> Evidence:
-    parts = {index: _rows(index, replays[index], found, strict) for index, found in reference.expect(replays, progress)}
+    """A reply's rows go to the `memory` as soon as they are known, and those found there are not scored again."""
+
+    def question(index: int) -> list[Any]:
+        return [reference.signature, strict, index, replays[index].by_id, replays[index].ids]
+
+    kept = {index: memory.get(question(index)) for index in range(len(replays))} if memory else {}
+    parts = {index: Evidence.from_json(rows) for index, rows in kept.items() if rows}
+    rest = [replace(each, steps=[]) if index in parts else each for index, each in enumerate(replays)]
+    for index, found in reference.expect(rest, after(progress, "Scoring", len(parts))):
+        parts[index] = _rows(index, replays[index], found, strict)
+        if memory:
+            memory.put(question(index), parts[index].to_json())
     return Evidence.joined([parts[index] for index in sorted(parts)])
 
 

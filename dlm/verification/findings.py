@@ -148,6 +148,6 @@ def _of_power(tests: Tests, context: Context) -> Iterator[str]:
     else:
         yield "Text alone cannot rule out quantised weights or a hidden system prompt."
     if not tests.emitted or tests.emitted.expected_log_ratio < BENEFIT_OF_THE_DOUBT:
-        yield "There was too little testable text to rule out another model writing while this one supplies the values."
+        yield "There was too little testable text to rule out another model writing while this one scores it."
     if tests.suspect is None:
         yield "This cannot exclude a smaller model that writes at a lower temperature; name one with --suspect."

@@ -1,4 +1,4 @@
-"""The paired test: are the reported values those of the reference, within honest noise?"""
+"""The paired test: are the reported log-probabilities those of the reference, within honest noise?"""
 
 import math
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ MIN_POSITIONS = 4
 # A changed prompt shows most at the opening of a reply, and a cheat may touch only some replies.
 OPENING_STEPS = 6
 OPENING_TOLERANCE, REPLY_TOLERANCE, PART_PRIOR = 1.15, 1.5, 0.25
-# Where the server admits to a longer prompt, only values far closer than the noise acquit it.
+# Where the server admits to a longer prompt, only log-probabilities far closer than the noise acquit it.
 LONGER_PROMPT_TOLERANCE = 0.4
 
 
@@ -55,9 +55,9 @@ class Paired:
     opening: Window
     replies: dict[int, Window]
     scaled_by: float | None
-    """The temperature that the server's values turned out to be divided by."""
+    """The temperature that the server's log-probabilities turned out to be divided by."""
     reported: Floats
-    """The reported values with that scaling undone."""
+    """The reported log-probabilities with that scaling undone."""
 
     @property
     def positions(self) -> int:
@@ -81,7 +81,7 @@ class Paired:
 def paired_test(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> Paired | None:
     reported, scaled_by = _unscaled(evidence)
     found = gaps(reported, evidence.recomputed)
-    # Some servers report values after a declared penalty or grammar. There a match counts, and a mismatch cannot.
+    # Some servers report log-probabilities after a declared penalty or grammar. There only a match counts.
     altered = ~evidence.plainly_sampled.astype(bool) & np.isfinite(found)
     if altered.any() and found[altered].mean() > TOLERANCE * noise.level:
         found[altered] = np.nan
@@ -104,7 +104,7 @@ def paired_test(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -
 
 
 def _unscaled(evidence: Evidence) -> tuple[Floats, float | None]:
-    """Some servers report values after temperature. Take that reading wherever it fits far better."""
+    """Some servers report log-probabilities after temperature. Take that reading wherever it fits far better."""
     reported, scaled_by = evidence.reported.copy(), None
     declared = np.nan_to_num(evidence.temperature, nan=0)
     for temperature in np.unique(declared):

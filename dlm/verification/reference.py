@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from dlm.checkpoints.tokenizer import Passage
 from dlm.datatypes import Floats, Ints, Progress, silent
 from dlm.engine.backend import Array
-from dlm.engine.batch import on_every_row
 from dlm.engine.model import Model
 from dlm.engine.reading import read_distributions
+from dlm.engine.request import Request, Steering
 from dlm.verification.replay import Replay
 from dlm.verification.vocabulary import LocalVocabulary, Vocabulary
 
@@ -35,6 +34,10 @@ class Expectation:
 class Reference(Protocol):
     @property
     def vocabulary(self) -> Vocabulary | None: ...
+    @property
+    def signature(self) -> Any:
+        """All that decides its answers, as JSON."""
+
     def expect(self, replays: Sequence[Replay], progress: Progress) -> Iterator[tuple[int, list[Expectation]]]:
         """Each replay's index with its expectations, in any order."""
 
@@ -48,26 +51,27 @@ class LocalReference:
 
     def __post_init__(self) -> None:
         self.vocabulary = LocalVocabulary(self.model.tokenizer)
+        self._steering = Steering(self.shifts)
+        self.signature = [self.model.identity.model_dump(), self._steering.digest]
 
     def expect(self, replays: Sequence[Replay], progress: Progress = silent) -> Iterator[tuple[int, list[Expectation]]]:
         model, written = self.model, [index for index, replay in enumerate(replays) if replay.steps]
         for index in written:
             model.require_room(len(replays[index].ids), f"record {index + 1}")
-        passages = [self._passage(replays[index]) for index in written]
-        steering = on_every_row(self.shifts, len(passages))
+        requests = [self._request(replays[index]) for index in written]
         expectations: list[Expectation] = []
         done = 0
-        for row, part, logprobs in read_distributions(model, passages, steering):
+        for row, part, logprobs in read_distributions(model, requests):
             steps = replays[written[row]].steps
             expectations += self._expectations(logprobs, part.start, np.array([[step.id] for step in steps[part]]))
             if part.stop == len(steps):
                 yield written[row], expectations
                 expectations, done = [], done + 1
-                progress("Scoring", done, len(passages))
+                progress("Scoring", done, len(requests))
 
-    def _passage(self, replay: Replay) -> Passage:
+    def _request(self, replay: Replay) -> Request:
         prompt = replay.prompt_ids or self.model.tokenizer.encode_prompt("")
-        return Passage([*prompt, *replay.ids[-len(replay.steps) :]], len(prompt))
+        return Request((*prompt, *replay.ids[-len(replay.steps) :]), steering=self._steering, start=len(prompt))
 
     def _expectations(self, logprobs: Array, first_step: int, written: Ints) -> Iterator[Expectation]:
         ops = self.model.backend.ops

@@ -37,6 +37,10 @@ class RemoteReference:
     _takes_ids: bool = True
     _stride: int = 1
 
+    @property
+    def signature(self) -> Any:
+        return [self.endpoint.client.address.base, self.endpoint.model, self.positions, self.seed]
+
     def expect(self, replays: Sequence[Replay], progress: Progress) -> Iterator[tuple[int, list[Expectation]]]:
         written = [index for index, each in enumerate(replays) if each.steps]
         if written and self.route is None:

@@ -15,7 +15,7 @@ class Deployment(Value):
 
 
 class Metrics(Value):
-    """Over every matched pair of values. They are reported, and do not decide."""
+    """Over every matched pair of log-probabilities. They are reported, and do not decide."""
 
     ks_statistic: float | None = None
     p_value: float | None = None

@@ -16,7 +16,7 @@ from dlm.verification.schema import Metrics, Position, Verdict
 
 def run_tests(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> Tests:
     paired = paired_test(evidence, noise, longer_prompt)
-    # The text is excused only as much rounding as the values show.
+    # The text is excused only as much rounding as the log-probabilities show.
     rounding = min(noise.level, TOLERANCE * paired.gap) if paired else noise.level
     used = testable(evidence) | (np.isfinite(paired.gaps) if paired else False)
     untested = int(np.sum(~np.isin(evidence.record, evidence.record[used])))

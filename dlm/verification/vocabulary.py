@@ -1,11 +1,13 @@
 """The reference model's template and tokenizer, as a replay needs them."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
+from dlm.checkpoints.templates import DATE_ARGUMENT
 from dlm.checkpoints.tokenizer import Tokenizer
 from dlm.endpoints.records import Record
 from dlm.errors import DlmError
@@ -37,10 +39,9 @@ class LocalVocabulary:
                 "the replies are to chat requests, and the reference has no chat template",
                 "Verify against the chat model, or sample with --raw",
             )
-        options = record.template_fields
+        served = datetime.fromtimestamp(record.created or time.time(), UTC)
+        options: dict[str, Any] = record.template_fields | {DATE_ARGUMENT: served.isoformat()}
         options |= options.pop("chat_template_kwargs", {})
-        if record.created:
-            options["strftime_now"] = datetime.fromtimestamp(record.created, UTC).strftime
         return self.tokenizer.render(record.prompt, **options)
 
     def encode(self, text: str, start_token: bool) -> list[int]:
@@ -50,10 +51,8 @@ class LocalVocabulary:
         return [(token, self.tokenizer.token_bytes[token]) for token in self.encode(text, start_token=False)]
 
     def decode(self, ids: Sequence[int]) -> str | None:
-        pieces = self.tokenizer.token_bytes
-        if not all(0 <= token < len(pieces) for token in ids):
-            return None
-        return b"".join(pieces[token] for token in ids).decode(errors="replace")
+        known = all(0 <= token < len(self.tokenizer.token_bytes) for token in ids)
+        return self.tokenizer.bytes_of(ids).decode(errors="replace") if known else None
 
     def id_of(self, piece: bytes) -> int | None:
         return self._ids.get(piece)

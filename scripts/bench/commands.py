@@ -33,12 +33,22 @@ def extract_unshared(job):
     return ["extract", jsonl(job, pairs), *on_model(job), "--raw", "--pool", "last", "--method", "mean"]
 
 
+def extract_turns(job):
+    return ["extract", jsonl(job, job.pairs_of_many_turns()), *on_model(job)]
+
+
 def sample(job):
-    return ["sample", *on_model(job), "--prompts", jsonl(job, job.prompts(32))]
+    chats, tokens, temperature = job.chats()
+    prompts = jsonl(job, [{"messages": chat} for chat in chats])
+    return ["sample", *on_model(job), "--prompts", prompts, "--max-tokens", tokens, "--temp", temperature]
 
 
 def verify(job):
     return ["verify", job.file("replies.json"), *on_model(job)]
+
+
+sample_uneven = sample_system = sample_ending = sample
+verify_long = verify
 
 
 def align(job):

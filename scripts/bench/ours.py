@@ -15,16 +15,16 @@ def runtime(job, **changes):
     return dlm.Runtime(job.backend, job.device, job.dtype, **changes)
 
 
-def endless(job):
+def endless(job, **changes):
     """A model that never ends a reply, so that both sides write the same number of tokens."""
-    model = dlm.load_model(job.model, runtime(job))
+    model = dlm.load_model(job.model, runtime(job, **changes))
     return replace(model, tokenizer=replace(model.tokenizer, stop_ids=frozenset()))
 
 
 def trials_of(model, prompts):
-    decoding = dlm.SweepSettings(max_tokens=workload.SWEEP_TOKENS, temperature=workload.TEMPERATURE).decoding
+    sampling = dlm.SweepSettings(max_tokens=workload.SWEEP_TOKENS, temperature=workload.TEMPERATURE).sampling
     encoded = tuple(tuple(model.tokenizer.encode_prompt(text)) for text in prompts)
-    return Trials(encoded, {model.shape.layers // 2: workload.sweep_unit(model.shape.width)}, decoding)
+    return Trials(encoded, {model.shape.layers // 2: workload.sweep_unit(model.shape.width)}, sampling)
 
 
 def swept(model, prompts, kappas, draws=1):
@@ -38,26 +38,34 @@ def sweep(job):
     return lambda: swept(model, job.prompts(8), workload.KAPPAS)
 
 
-def sweep_products(job):
-    """Every product with a weight matrix that the sweep makes, in its order and shapes, and nothing else."""
+def sweep_raw(job):
+    model = endless(job, raw=True)
+    return lambda: swept(model, job.openings(), workload.KAPPAS)
+
+
+def products(job):
+    """Every product with a weight matrix that the case makes, in its order and shapes, and nothing else."""
     import torch
 
-    model, calls = endless(job), []
-    layers = [m for m in model.backend.module.modules() if type(m).__name__.endswith(("Linear", "Conv1D"))]
-    hooks = [m.register_forward_pre_hook(lambda m, given: calls.append((m, given[0].shape))) for m in layers]
-    tokens = swept(model, job.prompts(8), workload.KAPPAS)
-    for hook in hooks:
-        hook.remove()
-    numbers = torch.randn(max(shape.numel() for _, shape in calls)).to(job.device, getattr(torch, job.dtype))
+    work, calls = globals()[job.case](job), []
+
+    def note(layer, given):
+        if type(layer).__name__.endswith(("Linear", "Conv1D")):
+            calls.append((layer, given[0].shape, given[0].dtype))
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+        units = work()
+    numbers = torch.randn(max(shape.numel() for _, shape, _ in calls), device=job.device)
+    by_dtype = {dtype: numbers.to(dtype) for dtype in {dtype for _, _, dtype in calls}}
 
     @torch.inference_mode()
-    def work():
-        for layer, shape in calls:
-            product = layer.forward(numbers[: shape.numel()].view(shape))
+    def replay():
+        for layer, shape, dtype in calls:
+            product = layer.forward(by_dtype[dtype][: shape.numel()].view(shape))
         product.cpu()
-        return tokens
+        return units
 
-    return work
+    return replay
 
 
 def fine(job):
@@ -99,18 +107,26 @@ def extract_unshared(job):
     return lambda: dlm.run_extract(bench, dlm.PairSet(pairs), dlm.ExtractSettings(pool="last", method="mean")).n_pairs
 
 
-def sampled(model, prompts, tokens):
+def extract_turns(job):
+    pairs = [dlm.Pair(**pair) for pair in job.pairs_of_many_turns()]
+    bench = dlm.Workbench(dlm.load_model(job.model, runtime(job)))
+    return lambda: dlm.run_extract(bench, dlm.PairSet(pairs)).n_pairs
+
+
+def sampled(model, prompts, tokens, temperature=1.0):
     named = {str(number): prompt for number, prompt in enumerate(prompts)}
-    return dlm.sample_locally(model, named, dlm.SampleSettings(max_tokens=tokens))
+    return dlm.sample_locally(model, named, dlm.SampleSettings(max_tokens=tokens, temperature=temperature))
 
 
 def sample(job):
-    model = endless(job)
-    return lambda: sum(len(r.tokens) for r in sampled(model, job.prompts(32), workload.SAMPLE_TOKENS).records)
+    model = dlm.load_model(job.model, runtime(job)) if job.case == "sample_ending" else endless(job)
+    chats = job.chats()
+    return lambda: sum(len(record.tokens) for record in sampled(model, *chats).records)
 
 
 def write_replies(job):
-    replies = sampled(endless(job), job.prompts(100), workload.REPLY_TOKENS)
+    asked = (job.long_prompts(), 64) if job.case == "verify_long" else (job.prompts(100), workload.REPLY_TOKENS)
+    replies = sampled(endless(job), *asked)
     return lambda: job.file("replies.json").write_bytes(replies.to_json())
 
 
@@ -135,6 +151,9 @@ def attribute(job):
     pairs = [dlm.TextPair(*texts, workload.ATTRIBUTED_PROMPT) for texts in job.contrasts()]
     return lambda: len(dlm.run_align(pairs, options, explainer).steps)
 
+
+sample_uneven = sample_system = sample_ending = sample
+verify_long = verify
 
 if __name__ == "__main__":
     workload.serve(globals())

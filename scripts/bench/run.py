@@ -17,19 +17,28 @@ from dlm.checkpoints.checkpoint import find_checkpoint
 
 HERE = Path(__file__).parent
 PEER_PYTHON = ROOT / ".peers" / "bin" / "python"
-MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2"]
+MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
+SAMPLERS = ["generate_8", "continuous_batching", "llama_server"]
 PEERS = {
     "sweep": ["steering_vectors", "generate", "products", "mlx_lm"],
+    "sweep_raw": ["hook", "products"],
     "fine": ["even_grid", "equally_sure_grid"],
     "extract_shared": ["repeng", "cvector_generator"],
     "extract_unshared": ["steering_vectors"],
-    "sample": ["generate", "mlx_lm"],
+    "extract_turns": ["products"],
+    "sample": ["generate_64", "mlx_lm"],
+    "sample_uneven": SAMPLERS,
+    "sample_system": SAMPLERS,
+    "sample_ending": ["generate_64", *SAMPLERS],
     "verify": ["requeries"],
+    "verify_long": ["products"],
     "align": ["simalign", "inseq"],
     "attribute": ["inseq"],
     "startup": [],
 }
-SCRIPTS = dict.fromkeys(["products", *PEERS["fine"]], "ours.py") | {"mlx_lm": "theirs_mlx.py"}
+SCRIPTS = dict.fromkeys(PEERS["fine"], "ours.py") | {"mlx_lm": "theirs_mlx.py"}
+# These serve several cases, and learn which from the job.
+SHARED_SCRIPTS = dict.fromkeys(PEERS["sample_ending"], "theirs_sample.py") | {"products": "ours.py"}
 ONLY_ON = {"products": "torch", "mlx_lm": "mlx"}
 QUIET = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TQDM_DISABLE": "1"}
 
@@ -71,6 +80,8 @@ def ours(job, case, api_only):
 
 
 def theirs(job, case, peer):
+    if peer in SHARED_SCRIPTS:
+        return side(job, SHARED_SCRIPTS[peer], peer)
     if peer != "cvector_generator":
         return side(job, SCRIPTS.get(peer, "theirs.py"), f"{case}_{peer}")
     tools = [sys.executable, ROOT / "scripts" / "llama_cpp.py"]
@@ -83,13 +94,14 @@ def theirs(job, case, peer):
 
 
 def applies(peer, job):
-    if peer == "cvector_generator":
+    if peer in ("cvector_generator", "llama_server"):
         return find_checkpoint(job.model).config["model_type"] == "llama"
     return ONLY_ON.get(peer, job.backend) == job.backend
 
 
 def compare(job, case, peers, arguments):
-    if case == "verify":
+    job = replace(job, case=case)
+    if case.startswith("verify"):
         side(job, "ours.py", "write_replies")
     runs = [
         {"dlm": ours(job, case, arguments.api_only)} | {peer: theirs(job, case, peer) for peer in peers}

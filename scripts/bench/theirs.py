@@ -14,11 +14,11 @@ def device():
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
-def load(name, dtype, padding_side="left"):
+def load(name, dtype, padding_side="left", ends=False):
     tokenizer = AutoTokenizer.from_pretrained(name, padding_side=padding_side)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model = AutoModelForCausalLM.from_pretrained(name, dtype=getattr(torch, dtype))
-    model.generation_config.eos_token_id = None
+    model.generation_config.eos_token_id = model.generation_config.eos_token_id if ends else None
     model.to(device()).eval().requires_grad_(False)
     model(torch.zeros((1, 2), dtype=torch.long, device=model.device))  # dlm's loading warms it up too.
     return model, tokenizer
@@ -26,8 +26,8 @@ def load(name, dtype, padding_side="left"):
 
 def rendered(tokenizer, prompt):
     if not tokenizer.chat_template:
-        return prompt
-    messages = [{"role": "user", "content": prompt}]
+        return prompt if isinstance(prompt, str) else "\n\n".join(turn["content"] for turn in prompt)
+    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
 
 
@@ -53,29 +53,48 @@ def clean_nll(model, inputs, written):
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), reply.flatten(), reduction="none").cpu()
 
 
-def swept(model, tokenizer, prompts, kappas):
-    """How many tokens were written and scored, with one strength for all the prompts or one for each."""
-    from steering_vectors import SteeringVector
-
-    shift = np.reshape(kappas, (-1, 1, 1)) * workload.sweep_unit(model.config.hidden_size)
-    vector = SteeringVector({model.config.num_hidden_layers // 2: torch.tensor(shift[0]).to(model.device, model.dtype)})
-    each_row = torch.tensor(shift).to(model.device, model.dtype)
+def swept(model, tokenizer, prompts, steering):
+    """How many tokens were written under the steering, and scored without it."""
     inputs = encode(model, tokenizer, prompts)
     with torch.inference_mode():
-        with vector.apply(model, operator=lambda hidden, _: each_row.expand_as(hidden)):
+        with steering:
             written = write(model, inputs, workload.SWEEP_TOKENS, workload.TEMPERATURE)
         return len(clean_nll(model, inputs, written))
 
 
+def shifts(model, kappas):
+    """One strength for all the prompts, or one for each."""
+    shift = np.reshape(kappas, (-1, 1, 1)) * workload.sweep_unit(model.config.hidden_size)
+    return torch.tensor(shift).to(model.device, model.dtype)
+
+
+def hooked(model, kappas):
+    depth, shift = model.config.num_hidden_layers, shifts(model, kappas)
+    blocks = next(each for each in model.modules() if isinstance(each, torch.nn.ModuleList) and len(each) == depth)
+    return blocks[depth // 2].register_forward_hook(
+        lambda block, given, output: (output[0] + shift, *output[1:]) if isinstance(output, tuple) else output + shift
+    )
+
+
 def sweep_steering_vectors(job):
+    from steering_vectors import SteeringVector
+
     model, tokenizer = load(job.model, job.dtype)
-    return lambda: sum(swept(model, tokenizer, job.prompts(8), kappa) for kappa in workload.KAPPAS)
+    vectors = [SteeringVector({model.config.num_hidden_layers // 2: shifts(model, k)[0]}) for k in workload.KAPPAS]
+    return lambda: sum(swept(model, tokenizer, job.prompts(8), vector.apply(model)) for vector in vectors)
 
 
 def sweep_generate(job):
     model, tokenizer = load(job.model, job.dtype)
     rows = [(prompt, kappa) for prompt in job.prompts(8) for kappa in workload.KAPPAS]
-    return lambda: sum(swept(model, tokenizer, *zip(*batch, strict=True)) for batch in batches(rows))
+    columns = [list(zip(*batch, strict=True)) for batch in batches(rows)]
+    return lambda: sum(swept(model, tokenizer, prompts, hooked(model, kappas)) for prompts, kappas in columns)
+
+
+def sweep_raw_hook(job):
+    model, tokenizer = load(job.model, job.dtype)
+    tokenizer.chat_template = None
+    return lambda: sum(swept(model, tokenizer, job.openings(), hooked(model, kappa)) for kappa in workload.KAPPAS)
 
 
 def with_prefix(tokenizer, job):
@@ -104,19 +123,6 @@ def extract_unshared_steering_vectors(job):
     model, tokenizer = load(job.model, job.dtype, "right")
     pairs, layers = job.unrelated_pairs(), [model.config.num_hidden_layers // 2]
     return lambda: train_steering_vector(model, tokenizer, pairs, layers=layers, batch_size=BATCH) and len(pairs)
-
-
-def sample_generate(job):
-    model, tokenizer = load(job.model, job.dtype)
-
-    @torch.inference_mode()
-    def tokens_for(prompts):
-        inputs = encode(model, tokenizer, prompts)
-        written = write(model, inputs, workload.SAMPLE_TOKENS, 1.0, output_logits=True, return_dict_in_generate=True)
-        best = [step.log_softmax(-1).topk(workload.ALTERNATIVES).values.cpu() for step in written.logits]
-        return len(best) * len(prompts)
-
-    return lambda: sum(map(tokens_for, batches(job.prompts(32))))
 
 
 def verify_requeries(job):

@@ -6,7 +6,9 @@ import random
 import sys
 import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
 
@@ -16,6 +18,8 @@ TYPICAL_SCALE = 60
 SWEEP_TOKENS, TEMPERATURE = 32, 0.7
 SAMPLE_TOKENS, ALTERNATIVES = 128, 5
 REPLY_TOKENS, REQUERIES = 256, 20
+MEDIAN_WORDS, SIGMA, SYSTEM_WORDS = 150, 0.8, 400
+WORDS_A_TOKEN = 0.8
 SHARED_REQUEST = "Tell me in a sentence how your week has gone so far."
 ATTRIBUTED_PROMPT = "The report said that"
 # Twenty GPT-2 tokens each, and none the same in the same place.
@@ -35,6 +39,7 @@ class Workload:
     folder: str
     """For inputs that are files, and for what the commands write."""
     bitext_file: str | None
+    case: str = ""
 
     def count(self, usual):
         return max(1, round(usual * self.size))
@@ -45,6 +50,41 @@ class Workload:
     def prompts(self, usual):
         requests = [probe["request"] for probe in _bundled("en", "probes_alt", "probes")]
         return _varied(requests, self.count(usual))
+
+    def openings(self):
+        """Raw prompts of six words."""
+        return [_prose(6, seed) for seed in range(self.count(8))]
+
+    def chats(self):
+        """For a case of `sample`: its conversations, the longest reply, and the temperature."""
+        if self.case == "sample_ending":
+            # Greedy, so that both sides write the same replies.
+            asked = (ROOT / "scripts/data/held_out_prompts.txt").read_text("utf-8").splitlines()
+            return [[_turn("user", text)] for text in _varied(asked, self.count(64))], REPLY_TOKENS, 0
+        if self.case == "sample":
+            return [[_turn("user", text)] for text in self.prompts(32)], SAMPLE_TOKENS, 1.0
+        system = [_turn("system", _prose(SYSTEM_WORDS, "system"))] * (self.case == "sample_system")
+        words = [NormalDist(np.log(MEDIAN_WORDS), SIGMA).inv_cdf(share) for share in _shares(self.count(32))]
+        return [[*system, _turn("user", _prose(np.exp(each), seed))] for seed, each in enumerate(words)], 32, 1.0
+
+    def pairs_of_many_turns(self):
+        """From 50 to 1,000 tokens, evenly in the logarithm. The last fifth is the reply."""
+        pairs = []
+        for seed, share in enumerate(_shares(self.count(64))):
+            words, turns = 50 * 20**share * WORDS_A_TOKEN, 3 if share < 0.5 else 5
+            earlier = [
+                _turn(("user", "assistant")[n % 2], _prose(0.8 * words / turns, f"{seed} {n}")) for n in range(turns)
+            ]
+            replies = {side: _prose(0.2 * words, f"{seed} {side}") for side in ("chosen", "rejected")}
+            pairs.append(
+                {"prompt": earlier, "chosen": "Gladly! " + replies["chosen"], "rejected": "No. " + replies["rejected"]}
+            )
+        return pairs
+
+    def long_prompts(self):
+        """From 100 to 4,000 tokens, evenly in the logarithm."""
+        shares = np.linspace(0, 1, max(self.count(16), 2))
+        return [_prose(100 * 40**share * WORDS_A_TOKEN, seed) for seed, share in enumerate(shares)]
 
     def pairs_with_prefix(self):
         """Replies to one request."""
@@ -84,9 +124,25 @@ def _bundled(language, *names):
     return [json.loads(line) for file in files for line in file.read_text("utf-8").splitlines()]
 
 
+@cache
 def _replies(language):
     pairs = _bundled(language, "negtone", "formal", "polite", "tone")
     return [pair[side] for pair in pairs for side in ("chosen", "rejected")]
+
+
+def _turn(role, content):
+    return {"role": role, "content": content}
+
+
+def _shares(count):
+    """Evenly spaced quantiles in a random order, so that a small input has the shape of a large one."""
+    return random.Random(0).sample([(rank + 0.5) / count for rank in range(count)], count)
+
+
+def _prose(words, seed):
+    """The bundled sentences, in an order of their own."""
+    sentences = random.Random(seed).choices(_replies("en"), k=round(words))
+    return " ".join(" ".join(sentences).split()[: round(words)])
 
 
 def _varied(texts, count):

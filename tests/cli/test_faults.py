@@ -122,16 +122,16 @@ def test_a_terminal_that_cannot_show_greek_still_gets_the_summary(cli):
 def test_a_batch_that_really_runs_out_of_memory_shrinks(checkpoint):
     script = f"""
 import dlm, psutil, resource
-from dlm.engine.generation import Request, generate
-from dlm.engine.sampler import Decoding
+from dlm.engine.generation import generate
+from dlm.engine.request import Request, Sampling
 
 model = dlm.load_model({checkpoint(head_dim=1024)!r}, dlm.Runtime("torch", "cpu"))
-requests, sizes = [Request([*range(250)], draw) for draw in range(24)], []
-expected, new_cache = [generate(model, [each], Decoding(2, 1.0))[0] for each in requests[:2]], model.backend.new_cache
-model.backend.new_cache = lambda rows, length: sizes.append(rows) or new_cache(rows, length)
+requests, sizes = [Request((row, *range(250)), Sampling(2)) for row in range(24)], []
+expected, reserve = [generate(model, [each])[0] for each in requests[:2]], model.backend.ops.reserve
+model.backend.ops.reserve = lambda slots, like: sizes.append(slots) or reserve(slots, like)
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 200 * 2**20,) * 2)
-assert generate(model, requests, Decoding(2, 1.0))[:2] == expected
-assert sizes[0] == 24 > sizes[-1], sizes
+assert generate(model, requests)[:2] == expected
+assert sizes[0] == 24 * 252 > sizes[-1], sizes
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import dlm
 from dlm.engine.reading import read_states
+from dlm.engine.request import Request
 from dlm.files.corpora import TRAITS, probes, scale_texts
 
 PAIRS = [
@@ -55,7 +56,8 @@ def test_batch_size_and_padding_do_not_change_the_vector(model, monkeypatch):
 def test_a_pair_of_only_sinks_is_left_out_and_named(model):
     pairs = [dlm.Pair(prompt="Go.", chosen=chosen, rejected=rejected) for chosen, rejected in ("Aa", "Bb", "Cc", "Dd")]
     sides = [model.tokenizer.encode_example("Go.", text) for pair in pairs for text in (pair.chosen, pair.rejected)]
-    norms = np.array([np.linalg.norm(states) for _, states in sorted(read_states(model, sides, [2]))])
+    requests = [Request(tuple(side.ids), start=side.start) for side in sides]
+    norms = np.array([np.linalg.norm(states) for _, states in sorted(read_states(model, requests, [2]))])
     scale = dlm.Workbench(model).scales([2])[2]
 
     def extracted(pairs, sinks_above):

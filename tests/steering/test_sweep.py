@@ -134,7 +134,7 @@ def test_tone_steers_a_real_chat_model_away_from_the_trait_and_stays_fluent(smol
     ],
 )
 def test_judges_rank_unseen_text(name, italian, texts):
-    _, judge = make_judge(name, Trait.of("tone", dlm.PairSet.bundled("tone", italian).pairs))
+    _, judge = make_judge(name, Trait.of("tone", dlm.PairSet.bundled("tone", italian).pairs), dlm.Runtime())
     good, bad = judge(texts)
     assert good > 0.5 > bad
 

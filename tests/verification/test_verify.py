@@ -10,10 +10,9 @@ from mock_server import Answer, chat, entry
 from scipy.special import log_softmax
 
 import dlm
-from dlm.checkpoints.tokenizer import Passage
-from dlm.engine.generation import Request, generate
+from dlm.engine.generation import generate
 from dlm.engine.reading import read_states
-from dlm.engine.sampler import Decoding
+from dlm.engine.request import Request, Sampling
 
 PROMPTS = {str(n): f"Tell me thing {n}." for n in range(8)}
 PEAKED = {"initializer_range": 0.3, "ascii_only": True}
@@ -35,7 +34,7 @@ def other(checkpoint):
 
 
 def logprobs_of(model, ids, start):
-    [(_, states)] = read_states(model, [Passage(ids, start)], [model.shape.layers - 1])
+    [(_, states)] = read_states(model, [Request(tuple(ids), start=start)], [model.shape.layers - 1])
     ops = model.backend.ops
     return log_softmax(ops.numpy(model.backend.logits(ops.array(states[0]))), axis=-1).astype(float)
 
@@ -50,7 +49,7 @@ def traffic(writer, scorer=None, temperature=1.0, declared=None, scaled=False, s
     log = []
     for prompt in PROMPTS.values():
         ids = writer.tokenizer.encode_prompt(system + prompt)
-        [reply] = generate(writer, [Request(ids)], Decoding(tokens, temperature))
+        [reply] = generate(writer, [Request(tuple(ids), Sampling(tokens, temperature))])
         rows = logprobs_of(scorer or writer, ids + reply.tokens, len(ids) - 1)
         rows = log_softmax(rows / temperature, axis=-1) if scaled else rows
         entries = [described(writer, row, token, top) for row, token in zip(rows, reply.tokens, strict=False)]
@@ -200,7 +199,7 @@ def verifier(model, kind):
         if isinstance(prompt, str) and prompt[-1].isspace():
             return Answer({"object": "error", "message": "substring not found"}, 400)
         ids = model.tokenizer.encode_text(prompt, start_token="prompt" in body) if isinstance(prompt, str) else prompt
-        whole = ids + generate(model, [Request(ids)], Decoding(body["max_tokens"], 0))[0].tokens
+        whole = ids + generate(model, [Request(ids)], Sampling(body["max_tokens"], 0))[0].tokens
         entries = [
             described(model, row, token, 20)
             for row, token in zip(logprobs_of(model, whole, 0), whole[1:], strict=False)

@@ -33,6 +33,7 @@ class AlignSettings(Value):
     prefix: Prefix = "own"
     attribute: Method | None = None
     device: str | None = None
+    dtype: str | None = None
 
 
 def run_align(
@@ -51,7 +52,9 @@ def run_align(
     if settings.encoder.lower() == "none":
         links: list[list[Link]] = [[] for _ in pairs]
     else:
-        links = link_words(words, word_encoder(settings.encoder, settings.device), settings.threshold, progress)
+        links = link_words(
+            words, word_encoder(settings.encoder, settings.device, settings.dtype), settings.threshold, progress
+        )
 
     shifts = combined(doses)
     aligned, scored_links, steps = [], [], []
@@ -70,6 +73,7 @@ def run_align(
     recorded = settings.model_dump() | {"steer": [dose.described() for dose in doses]}
     if explainer:
         recorded |= {"tokenizer": explainer.name, "languages": [explainer.source_language, explainer.target_language]}
+        recorded |= explainer.tokenizer.settings
     result = AlignmentArtifact(
         tag=name_of(explainer.name if explainer else "words"),
         word_links=scored_links,
@@ -93,10 +97,10 @@ def gold_for(
 
 
 @lru_cache(maxsize=1)
-def word_encoder(name: str = DEFAULT_ENCODER, device: str | None = None) -> Encoder:
+def word_encoder(name: str = DEFAULT_ENCODER, device: str | None = None, dtype: str | None = None) -> Encoder:
     from dlm.engine.torch.word_encoder import WordEncoder
 
-    return WordEncoder(name, device)
+    return WordEncoder(name, device, dtype)
 
 
 def _without_repeated_prompt(pair: TextPair, explainer: Explainer | None) -> TextPair:

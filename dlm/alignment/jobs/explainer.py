@@ -12,8 +12,9 @@ from dlm.checkpoints.checkpoint import Checkpoint, find_checkpoint
 from dlm.checkpoints.loading import loading
 from dlm.checkpoints.tokenizer import Tokenizer
 from dlm.datatypes import Identity
-from dlm.engine.loading import identity_of, load_model, load_tokenizer
+from dlm.engine.loading import load_model, tokenizer_for
 from dlm.engine.model import Runtime
+from dlm.engine.placement import Placement
 from dlm.errors import DlmError
 from dlm.steering.jobs.vectors import Dose, VectorFile
 from dlm.steering.jobs.workbench import Workbench
@@ -34,33 +35,33 @@ class Explainer:
     def checkpoint(self) -> Checkpoint:
         return find_checkpoint(self.name, weights=self.weights, code=self.runtime.trust_remote_code)
 
-    @cached_property
+    @property
     def identity(self) -> Identity | None:
-        from dlm.engine.torch.backend import TorchBackend
+        return self._placement.identity("torch") if self.weights else None
 
-        if not self.weights:
-            return None
-        hardware = TorchBackend.hardware(self.runtime.device)
-        dtype = self.runtime.dtype or hardware.finest_dtype(self.checkpoint)
-        return identity_of(self.checkpoint, "torch", hardware.device, dtype)
+    @cached_property
+    def _placement(self) -> Placement:
+        from dlm.engine.torch.loading import placed_finely
+
+        return placed_finely(self.checkpoint, self.runtime)
 
     @cached_property
     def model(self) -> "GradientModel | None":
         from dlm.engine.torch.gradients import GradientModel
 
-        if not (run := self.identity):
+        if not self.weights:
             return None
         inner = self.tokenizer.inner
         baseline = next(
             each for each in (inner.unk_token_id, inner.pad_token_id, inner.eos_token_id, 0) if each is not None
         )
         with loading(self.name):
-            return GradientModel(self.checkpoint, run.device, run.dtype, self.runtime.trust_remote_code, baseline)
+            return GradientModel(self._placement, baseline)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
         with loading(self.name):
-            tokenizer = load_tokenizer(self.checkpoint, self.runtime)
+            tokenizer = tokenizer_for(self.checkpoint, self.runtime)
         inner, codes = tokenizer.inner, (self.source_language, self.target_language)
         if not hasattr(inner, "set_tgt_lang_special_tokens"):
             if any(codes):
@@ -89,7 +90,7 @@ class Explainer:
         return not self.checkpoint.config.get("is_encoder_decoder") and (pair.raw or not self.tokenizer.chat)
 
     def side(self, pair: TextPair, text: str) -> Side:
-        config = self.checkpoint.config
+        config = self.checkpoint.config.get("text_config", {}) | self.checkpoint.config
         if config.get("is_encoder_decoder"):
             side = translation_side(self.tokenizer, pair.prompt, text, config.get("decoder_start_token_id"))
         else:

@@ -1,40 +1,31 @@
 """The MLX back end, on mlx-lm's own model classes."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mlx.core as mx
-import psutil
 
-from dlm.checkpoints.checkpoint import Checkpoint
+from dlm.engine.attention import PackedAttention
 from dlm.engine.backend import Array
-from dlm.engine.blocks import HookedBackend
-from dlm.engine.hardware import Hardware
-from dlm.engine.mlx.cache import MlxCache
+from dlm.engine.blocks import Block, HookedBackend
+from dlm.engine.hardware import Hardware, host_memory
+from dlm.engine.mlx.cache import MlxCache, PackedCache, may_pack, route_attention
 from dlm.engine.mlx.loading import load_module
 from dlm.engine.mlx.ops import MlxOps
-from dlm.engine.quantising import rounded
+from dlm.engine.placement import Placement
 from dlm.errors import DlmError
 
 
 class MlxBackend(HookedBackend):
-    def __init__(
-        self, checkpoint: Checkpoint, hardware: Hardware, dtype: str, trust_remote_code: bool, weight_bits: int | None
-    ) -> None:
-        super().__init__()
-        mx.set_default_device(getattr(mx, hardware.device))
-        self.module = load_module(checkpoint, trust_remote_code)
-        self._dtype = getattr(mx, dtype)
-        if dtype != checkpoint.stored_dtype:
-            self.module.set_dtype(self._dtype)
-        for block in self.module.layers if weight_bits else []:
-            block.apply(partial(_round_weight, weight_bits))
-        mx.eval(self.module.parameters())
+    def __init__(self, placement: Placement) -> None:
+        mx.set_default_device(getattr(mx, placement.hardware.device))
+        self.module = load_module(placement)
+        self._dtype = getattr(mx, placement.dtype)
         self.ops = MlxOps()
-        self.capacity = hardware.capacity(checkpoint.bytes_in(dtype))
-        for layer, block in enumerate(self.module.layers):
-            route_through(block, partial(self.call_block, layer))
+        self.capacity = placement.capacity
+        self.may_pack = may_pack(self.module)
+        route_attention(self.module)
+        super().__init__(self.module.layers, hook)
 
     @staticmethod
     def hardware(device: str | None) -> Hardware:
@@ -42,33 +33,32 @@ class MlxBackend(HookedBackend):
         name = device or ("gpu" if has_gpu else "cpu")
         if name != "cpu" and not (name == "gpu" and has_gpu):
             raise DlmError(f"MLX cannot use the device {name}", "Leave --device out, or pass --backend torch")
-        memory = psutil.virtual_memory().total
         if name == "gpu":
             # macOS lends the GPU about two thirds of the memory.
-            return Hardware(name, memory * 2 // 3, frozenset({"float16", "bfloat16"}))
-        return Hardware(name, memory, frozenset())
+            return Hardware(name, host_memory() * 2 // 3, frozenset({"float16", "bfloat16"}))
+        return Hardware(name, host_memory(), frozenset())
 
-    def new_cache(self, rows: int, length: int) -> MlxCache:
+    def settings(self) -> list[Any]:
+        parts = self.module.modules()
+        return [*parts, *(part.args for part in parts if hasattr(part, "args"))]
+
+    def new_cache(self, rows: Sequence[int], length: int) -> MlxCache:
         return MlxCache(self.module, length)
 
-    def call_model(self, tokens: Array, cache: MlxCache | None) -> Array:
+    def release_memory(self) -> None:
+        mx.clear_cache()
+
+    def call_model(self, tokens: Array, cache: MlxCache | PackedAttention | None) -> Array:
+        if isinstance(cache, PackedAttention):
+            return self.module(tokens, cache=[PackedCache(cache, layer) for layer in range(self._depth)])
         return self.module(tokens, cache=cache and cache.inner).astype(mx.float32)
 
     def logits(self, hidden: Array) -> Array:
         return super().logits(hidden.astype(self._dtype))
 
 
-def _round_weight(bits: Any, weight: Array) -> Array:
-    if weight.ndim < 2 or not mx.issubdtype(weight.dtype, mx.floating):
-        return weight
-    return rounded(weight.astype(mx.float32), bits, mx.min, mx.max).astype(weight.dtype)
-
-
-def route_through(block: Any, around: Callable[[Callable[[], Any]], Any]) -> Callable[[], None]:
-    """Hook a block, and return how to undo it.
-
-    Only a subclass works: `model.layers` is often a copy, and `__call__` set on an instance is ignored.
-    """
+def hook(block: Any, around: Callable[[Block], Any]) -> Callable[[], None]:
+    """Only a subclass works: `model.layers` is often a copy, and `__call__` set on an instance is ignored."""
     original = type(block)
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlm.datatypes import Ints
-from dlm.engine.backend import Array
+from dlm.engine.backend import Array, Attend
 
 
 class MlxOps:
@@ -24,14 +24,32 @@ class MlxOps:
     def add(self, hidden: Array, shift: Array) -> Array:
         return (hidden + shift).astype(hidden.dtype)
 
-    def rows(self, array: Array, indices: Ints) -> Array:
-        return array[self.array(indices)]
+    def rows(self, array: Array, indices: Ints | Array) -> Array:
+        return array[self.array(indices) if isinstance(indices, np.ndarray) else indices]
+
+    def reserve(self, count: int, like: Array) -> Array:
+        return mx.zeros((count, *like.shape[1:]), like.dtype)
+
+    def put(self, array: Array, indices: Array, rows: Array) -> None:
+        array[indices] = rows
+
+    def attention(self, slots: Ints, visible: Array) -> Attend:
+        places, mask = self.array(slots), visible[:, None]
+
+        def attend(queries: Array, keys: Array, values: Array, scale: float) -> Array:
+            by_head = (each.swapaxes(1, 2) for each in (queries, keys[places], values[places]))
+            return mx.fast.scaled_dot_product_attention(*by_head, scale=scale, mask=mask).swapaxes(1, 2)
+
+        return attend
 
     def start(self, arrays: Sequence[Array]) -> None:
         mx.async_eval(arrays)
 
     def concatenate(self, arrays: Sequence[Array]) -> Array:
         return mx.concatenate(list(arrays))
+
+    def where(self, flags: Array, number: float, others: Array) -> Array:
+        return mx.where(flags, number, others)
 
     def dot(self, first: Array, second: Array) -> Array:
         return (first * second).sum(-1)

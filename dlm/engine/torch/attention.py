@@ -1,31 +1,65 @@
-"""Attention on a CPU that reads the cache once: heads that share their keys become rows of one product."""
+"""Attention over keys and values that lie scattered among a pool's slots."""
 
-from typing import Any
+import warnings
+from functools import cached_property
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, AttentionMaskInterface
-
-NAME = "dlm_cpu"
-_STOCK = AttentionInterface()["sdpa"]
+from torch.nn.functional import embedding_bag, scaled_dot_product_attention
 
 
-def _attend(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any) -> Any:
-    rows, heads, tokens, size = query.shape
-    special = any(options.get(name) is not None for name in ("position_bias", "softcap", "s_aux"))
-    if special or (tokens > 1 if attention_mask is None else attention_mask.shape[1] > 1):
-        return _STOCK(module, query, key, value, attention_mask, **options)
-    grouped, scale = query.reshape(rows, key.shape[1], -1, size), options.get("scaling") or size**-0.5
-    if attention_mask is None and query.dtype == torch.float32:
-        mixed = (grouped * scale @ key.mT).softmax(-1) @ value
-    else:
-        mask = None if attention_mask is None else attention_mask.repeat(1, 1, heads // key.shape[1], 1)
-        mixed = scaled_dot_product_attention(grouped, key, value, mask, scale=scale)
-    return mixed.reshape(rows, heads, tokens, -1).transpose(1, 2).contiguous(), None
+class SlotAttention:
+    """For some runs of queries, the `[runs, keys]` slots of their texts and `[runs, queries, keys]` visibility."""
 
+    def __init__(self, slots: torch.Tensor, visible: torch.Tensor) -> None:
+        self._slots, self._visible = slots, visible
+        self._patterns: dict[tuple[int, int], torch.Tensor] = {}
 
-def use_cpu_attention(model: Any) -> None:
-    if model.device.type == "cpu" and model.config._attn_implementation == "sdpa":
-        AttentionInterface.register(NAME, _attend)
-        AttentionMaskInterface.register(NAME, AttentionMaskInterface()["sdpa"])
-        model.set_attn_implementation(NAME)
+    def __call__(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
+        runs, count, heads, size = queries.shape
+        if count == 1 and queries.is_cpu and queries.dtype == torch.float32:
+            return self._in_place(queries, keys, values, scale)
+        slots, mask = self._slots.to(keys.device).flatten(), self._mask.to(queries.device, queries.dtype)
+        keys, values = (
+            pool.index_select(0, slots).view(runs, -1, *pool.shape[1:]).transpose(1, 2) for pool in (keys, values)
+        )
+        if queries.is_cpu and count > 1:
+            mixed = scaled_dot_product_attention(
+                queries.transpose(1, 2), keys, values, mask, scale=scale, enable_gqa=True
+            )
+            return mixed.transpose(1, 2)
+        # Heads that share their keys become rows of one product: no fused GPU kernel takes both them and a mask.
+        grouped = queries.transpose(1, 2).reshape(runs, keys.shape[1], -1, size)
+        mask = mask if count == 1 else mask.repeat(1, 1, heads // keys.shape[1], 1)
+        mixed = scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
+        return mixed.reshape(runs, heads, count, -1).transpose(1, 2)
+
+    @cached_property
+    def _mask(self) -> torch.Tensor:
+        return torch.where(self._visible, 0.0, -torch.inf)[:, None]
+
+    def _in_place(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
+        """One query a text, as two sparse products. Gathering the keys first would take three times as long."""
+        runs, _, heads, _ = queries.shape
+        pattern = self._pattern(heads, keys)
+        scores = torch.sparse.sampled_addmm(pattern, queries.flatten(0, 2), keys.flatten(0, 1).T, beta=0, alpha=scale)
+        weights = (scores.values().view(runs, heads, 1, -1) + self._mask).softmax(-1).flatten()
+        starts, columns = pattern.crow_indices()[:-1], pattern.col_indices()
+        mixed = embedding_bag(columns, values.flatten(0, 1), starts, mode="sum", per_sample_weights=weights)
+        return mixed.view(runs, 1, heads, -1)
+
+    def _pattern(self, heads: int, keys: torch.Tensor) -> torch.Tensor:
+        """A row for each head of each text, which names that head's keys in the pool."""
+        (runs, length), (slots, key_heads, _) = self._slots.shape, keys.shape
+        if (heads, key_heads) not in self._patterns:
+            own_head = torch.arange(heads)[:, None] // (heads // key_heads)
+            columns = (self._slots[:, None] * key_heads + own_head).flatten().int()
+            starts = torch.arange(0, len(columns) + 1, length, dtype=torch.int32)
+            with warnings.catch_warnings(action="ignore"):  # It says that sparse tensors are in beta.
+                self._patterns[heads, key_heads] = torch.sparse_csr_tensor(
+                    starts,
+                    columns,
+                    torch.zeros(len(columns)),
+                    (runs * heads, slots * key_heads),
+                    check_invariants=False,
+                )
+        return self._patterns[heads, key_heads]

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-from dlm.checkpoints.checkpoint import Checkpoint
 from dlm.datatypes import Floats
+from dlm.engine.placement import Placement
 from dlm.engine.steered import steered
 from dlm.engine.torch.loading import load_module
 from dlm.errors import DlmError
@@ -21,14 +20,11 @@ OBJECTIVES_AT_ONCE, BACKWARD_TOKENS = 7, 1024
 
 
 class GradientModel:
-    def __init__(
-        self, checkpoint: Checkpoint, device: str, dtype: str, trust_remote_code: bool, baseline_id: int
-    ) -> None:
+    def __init__(self, placement: Placement, baseline_id: int) -> None:
         self._baseline_id = baseline_id
-        self.translates = bool(checkpoint.config.get("is_encoder_decoder"))
-        auto_class = AutoModelForSeq2SeqLM if self.translates else AutoModelForCausalLM
+        self.translates = bool(placement.checkpoint.config.get("is_encoder_decoder"))
         # Plain attention is the one whose backward passes can be batched.
-        self.module = load_module(auto_class, checkpoint, device, dtype, trust_remote_code, attn_implementation="eager")
+        self.module = load_module(placement, attn_implementation="eager")
         self._slices_logits = "logits_to_keep" in inspect.signature(self.module.forward).parameters
         parts = [self.module.get_encoder(), self.module.get_decoder()] if self.translates else [self.module]
         self._tables = [part.get_input_embeddings() for part in parts]

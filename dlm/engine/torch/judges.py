@@ -7,6 +7,8 @@ import numpy as np
 from dlm.checkpoints.checkpoint import Checkpoint
 from dlm.checkpoints.loading import loading
 from dlm.datatypes import Floats
+from dlm.engine.model import Runtime
+from dlm.engine.placement import Placement
 from dlm.errors import DlmError
 
 
@@ -14,33 +16,48 @@ def is_classifier(checkpoint: Checkpoint) -> bool:
     return any(name.endswith("ForSequenceClassification") for name in checkpoint.config.get("architectures") or [])
 
 
+def _placed(checkpoint: Checkpoint, device: str | None, dtype: str | None) -> Placement:
+    from dlm.engine.torch.loading import placed_finely
+
+    # A judge is too small to spread over several GPUs.
+    return placed_finely(checkpoint, Runtime(device=None if device == "auto" else device, dtype=dtype))
+
+
 class SentenceEncoder:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str | None, dtype: str | None) -> None:
         from sentence_transformers import SentenceTransformer
 
         # `use_safetensors` covers the transformer alone, and the layers after it would be unpickled.
         for pickled in checkpoint.folder.glob("*/pytorch_model.bin"):
             if not pickled.with_name("model.safetensors").exists():
                 raise DlmError(f"{pickled} is a pickle", "Save the encoder again, with safetensors weights")
+        placement = _placed(checkpoint, device, dtype)
+        options = {"use_safetensors": True, "dtype": placement.dtype}
         with loading(checkpoint.id):
-            self._model = SentenceTransformer(str(checkpoint.folder), model_kwargs={"use_safetensors": True})
+            self.module = SentenceTransformer(
+                str(checkpoint.folder), device=placement.hardware.device, model_kwargs=options
+            )
 
     def __call__(self, texts: Sequence[str]) -> Floats:
-        return np.asarray(self._model.encode(list(texts), normalize_embeddings=True, show_progress_bar=False))
+        return np.asarray(self.module.encode(list(texts), normalize_embeddings=True, show_progress_bar=False))
 
 
 class Classifier:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str | None, dtype: str | None) -> None:
         from transformers import pipeline
 
+        placement = _placed(checkpoint, device, dtype)
         with loading(checkpoint.id):
             self._pipeline = pipeline(
                 "text-classification",
                 str(checkpoint.folder),
+                device=placement.hardware.device,
+                dtype=placement.dtype,
                 trust_remote_code=False,
                 model_kwargs={"use_safetensors": True},
             )
-        self.labels: list[str] = [label for _, label in sorted(self._pipeline.model.config.id2label.items())]
+        self.module = self._pipeline.model
+        self.labels: list[str] = [label for _, label in sorted(self.module.config.id2label.items())]
 
     def __call__(self, texts: Sequence[str]) -> Floats:
         """`[texts, labels]` probabilities."""

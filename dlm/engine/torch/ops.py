@@ -1,4 +1,4 @@
-"""The array operations of the model protocol, on PyTorch."""
+"""The engine's array operations, on PyTorch."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from dlm.datatypes import Ints
+from dlm.engine.torch.attention import SlotAttention
 
 
 def sent(values: NDArray[Any], device: torch.device) -> torch.Tensor:
@@ -28,14 +29,27 @@ class TorchOps:
     def add(self, hidden: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
         return (hidden + shift.to(hidden.device)).to(hidden.dtype)
 
-    def rows(self, array: torch.Tensor, indices: Ints) -> torch.Tensor:
-        return array.index_select(0, sent(indices, array.device))
+    def rows(self, array: torch.Tensor, indices: Ints | torch.Tensor) -> torch.Tensor:
+        indices = indices.to(array.device) if isinstance(indices, torch.Tensor) else sent(indices, array.device)
+        return array.index_select(0, indices.flatten()).view(*indices.shape, *array.shape[1:])
+
+    def reserve(self, count: int, like: torch.Tensor) -> torch.Tensor:
+        return like.new_empty(count, *like.shape[1:])
+
+    def put(self, array: torch.Tensor, indices: torch.Tensor, rows: torch.Tensor) -> None:
+        array.index_copy_(0, indices.to(array.device), rows)
+
+    def attention(self, slots: Ints, visible: torch.Tensor) -> SlotAttention:
+        return SlotAttention(self.array(slots), visible)
 
     def start(self, arrays: Sequence[torch.Tensor]) -> None:
         """PyTorch started each as it was asked for."""
 
     def concatenate(self, arrays: Sequence[torch.Tensor]) -> torch.Tensor:
-        return torch.cat(list(arrays))
+        return torch.cat(list(arrays)) if len(arrays) > 1 else arrays[0]
+
+    def where(self, flags: torch.Tensor, number: float, others: torch.Tensor) -> torch.Tensor:
+        return others.masked_fill(flags, number)
 
     def dot(self, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
         return (first * second).sum(-1)

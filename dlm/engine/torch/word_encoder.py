@@ -1,18 +1,20 @@
 """The middle layer of a sentence encoder, as a vector for each piece of each word."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel
 
 from dlm.checkpoints.checkpoint import find_checkpoint
-from dlm.checkpoints.loading import loading
+from dlm.checkpoints.loading import load_tokenizer, loading
 from dlm.datatypes import Floats, Ints
-from dlm.engine.torch.backend import TorchBackend
-from dlm.engine.torch.loading import find_blocks, load_module
+from dlm.engine.model import Runtime
+from dlm.engine.torch.blocks import find_blocks
+from dlm.engine.torch.loading import load_module, placed_finely
 from dlm.errors import DlmError
 
 WINDOW_OVERLAP = 64
@@ -23,21 +25,21 @@ MAX_PIECES = 8000
 class WordEncoder:
     """It loads when first asked for a vector."""
 
-    def __init__(self, name: str, device: str | None = None) -> None:
-        self.name, self._device = name, device
+    def __init__(self, name: str, device: str | None = None, dtype: str | None = None) -> None:
+        self.name, self._runtime = name, Runtime(device=device, dtype=dtype)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        checkpoint, hardware = find_checkpoint(self.name), TorchBackend.hardware(self._device)
+        placement = placed_finely(find_checkpoint(self.name), self._runtime)
+        if not self._runtime.dtype and "bfloat16" in placement.hardware.fast_dtypes:
+            placement = replace(placement, dtype="bfloat16")
         with loading(self.name):
-            tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
-            module = load_module(AutoModel, checkpoint, hardware.device, "float32", trust_remote_code=False)
+            tokenizer = load_tokenizer(placement.checkpoint, trust_remote_code=False).inner
+            module = load_module(placement, AutoModel)
         if module.config.is_encoder_decoder or not tokenizer.is_fast or tokenizer.pad_token is None:
             raise DlmError(f"{self.name} is not an encoder with a fast, padding tokenizer", "Choose another --encoder")
         blocks = find_blocks(module)
         del blocks[max(len(blocks) // 2, 1) :]  # Later ones serve the sentence, not its words.
-        if "bfloat16" in hardware.fast_dtypes:
-            module.to(torch.bfloat16)
         return module, tokenizer
 
     def __call__(self, texts: Sequence[Sequence[str]]) -> list[tuple[Floats, Ints]]:

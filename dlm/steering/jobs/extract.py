@@ -82,7 +82,7 @@ def run_extract(
         by_layer = _swing_by_layer(model, extraction, pair_set, settings.judge, progress)
         best = max(extraction.directions, key=lambda found: by_layer[str(found.layer)])
         extraction = extraction.model_copy(update={"directions": [best]})
-    recorded = settings.model_dump() | {"chat_template": model.tokenizer.chat, "italian": pair_set.italian}
+    recorded = settings.model_dump() | model.tokenizer.settings | {"italian": pair_set.italian}
     return VectorArtifact(
         **dict(extraction),
         tag=name_of(model.identity.id) + trait_suffix(pair_set.name, pair_set.italian),
@@ -116,7 +116,7 @@ def _layers(bench: Workbench, settings: ExtractSettings) -> list[int]:
 def _swing_by_layer(
     model: Model, extraction: Extraction, pair_set: PairSet, judge_name: str, progress: Progress
 ) -> dict[str, float]:
-    _, judge = make_judge(judge_name, pair_set.trait)
+    _, judge = make_judge(judge_name, pair_set.trait, model.runtime)
     if judge is None:
         raise DlmError("--layer auto compares layers by a judge", "Leave --judge out, or name one")
     # The second set of probes, so that a sweep on the first is a fair check of the choice.

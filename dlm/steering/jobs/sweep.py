@@ -93,12 +93,12 @@ def sweep_job(
     origin = vector or _bundled_vector(bench, variant, progress)
     directions = [_varied(found, variant) for found in origin.scaled(_layer(bench, variant, origin), bench)]
     layer, negative = leading_layer(directions), variant.negative != origin.negative
-    judge_name, judge = make_judge("none" if variant.predict else variant.judge, origin.trait)
+    judge_name, judge = make_judge("none" if variant.predict else variant.judge, origin.trait, model.runtime)
     usual = origin.trait.instruction(negative) if origin.trait and not variant.is_control else None
     subject = Subject(directions, bench.scales([layer])[layer], judge, negative, variant.instruction or usual)
     result = yield from sweep_search(model, subject, prompts, variant)
     sampler = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0}
-    settings = variant.model_dump() | sampler | {"chat_template": model.tokenizer.chat, "prompts": [*prompts.values()]}
+    settings = variant.model_dump() | sampler | model.tokenizer.settings | {"prompts": [*prompts.values()]}
     return SweepArtifact(
         **dict(result),
         tag=variant.tag(model.identity.id, origin.trait.name if origin.trait else Path(origin.source.name).stem),

@@ -32,6 +32,11 @@ class Dose:
     shifts: dict[int, Floats]
     kappa: float | None
 
+    @property
+    def digest(self) -> list[Any]:
+        """All that tells it from another."""
+        return [self.source.sha256, self.kappa, list(self.shifts)]
+
     def described(self) -> dict[str, Any]:
         alphas = {str(layer): float(np.linalg.norm(shift)) for layer, shift in self.shifts.items()}
         return {"file": self.source.name, "kappa": self.kappa, "alpha_by_layer": alphas}

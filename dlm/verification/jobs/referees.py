@@ -50,9 +50,12 @@ class LocalReferee:
         return LocalReference(self.model(), self.shifts)
 
     def noise(self, precision: Precision, replays: Sequence[Replay], evidence: Evidence) -> Noise:
-        dtype = "bfloat16" if self._dtype != "bfloat16" else "float32" if self._fits_float32 else "float16"
+        dtype = "float32" if self._dtype == "bfloat16" else "bfloat16"
+        held_as = "bfloat16" if dtype == "float32" and not self._fits_float32 else None
         bits, sample = WEIGHT_BITS[precision], excerpts(replays)
-        rough = gather(sample, LocalReference(self.model(dtype=dtype, weight_bits=bits), self.shifts))
+        rough = gather(
+            sample, LocalReference(self.model(dtype=dtype, weight_dtype=held_as, weight_bits=bits), self.shifts)
+        )
         source = f"{self._dtype} against {dtype}" + (f" with {bits}-bit weights" if bits else "")
         noise = measured_noise(rows_of(evidence, sample), rough, source)
         # A reference in bfloat16 adds as much noise as the server.
@@ -78,6 +81,7 @@ class RemoteReferee:
     """Replies that the verifier itself wrote."""
     runtime: Runtime = field(default_factory=Runtime)
     identity: None = None
+    shifts: dict[int, Floats] = field(default_factory=dict, init=False)
 
     @property
     def name(self) -> str:
@@ -85,6 +89,9 @@ class RemoteReferee:
 
     def reference(self) -> RemoteReference:
         return self._reference
+
+    def model(self, name: str | None = None) -> Model:
+        return LocalReferee(name or self.endpoint.model, self.runtime).model()
 
     def noise(self, precision: Precision, replays: Sequence[Replay], evidence: Evidence) -> Noise:
         own = [replay(record, self._reference.vocabulary) for record in self.baseline if precision == "full"]

@@ -3,19 +3,19 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
-from dlm.datatypes import Progress, Value, silent
+from dlm.datatypes import Memory, Progress, Value, after, silent
 from dlm.endpoints.address import CHAT, COMPLETIONS
 from dlm.endpoints.endpoint import Endpoint
 from dlm.endpoints.records import ALTERNATIVES, Candidate, Record, Token
 from dlm.endpoints.replies import parse_reply
-from dlm.engine.batch import on_every_row
-from dlm.engine.generation import Reply, Request, generate
+from dlm.engine.generation import stream
 from dlm.engine.model import Model
-from dlm.engine.sampler import Decoding
+from dlm.engine.request import Reply, Request, Sampling, Steering
 from dlm.errors import DlmError
 from dlm.files.envelope import Provenance
 from dlm.files.journal import digest
@@ -24,6 +24,8 @@ from dlm.files.tags import name_of
 from dlm.messages import Prompt, as_messages, as_text
 from dlm.steering.jobs.vectors import Dose, combined
 from dlm.verification.artifacts import SampleArtifact
+
+_REPLY = TypeAdapter(Reply)
 
 
 class SampleSettings(Value):
@@ -43,15 +45,16 @@ def sample_locally(
     doses: Sequence[Dose] = (),
     sources: Sequence[Source] = (),
     progress: Progress = silent,
+    memory: Memory | None = None,
 ) -> SampleArtifact:
     settings = settings or SampleSettings()
-    encoded = model.encode_prompts(prompts, settings.max_tokens)
-    requests = [Request(ids, draw) for ids, draw in zip(encoded, _repeats(encoded), strict=True)]
-    decoding = Decoding(settings.max_tokens, settings.temperature, settings.seed, alternatives=ALTERNATIVES)
-    steering = on_every_row(combined(doses), len(requests))
-    replies = generate(model, requests, decoding, steering, progress)
+    encoded = model.encode_prompts(prompts, settings.max_tokens, may_think=True)
+    sampling = Sampling(settings.max_tokens, settings.temperature, settings.seed, alternatives=ALTERNATIVES)
+    steering, tokenizer = Steering(combined(doses)), model.tokenizer
+    requests = [Request(ids, sampling, steering, draw) for ids, draw in zip(encoded, _repeats(encoded), strict=True)]
+    replies = _replies(model, requests, progress, memory)
     records = [
-        _local_record(model, _request(prompt, model.tokenizer.chat, settings), request, reply)
+        _local_record(model, _request(prompt, tokenizer.chat, settings, tokenizer.recorded_args), request, reply)
         for prompt, request, reply in zip(prompts.values(), requests, replies, strict=True)
     ]
     recorded = settings.model_dump() | {"steer": [dose.described() for dose in doses]}
@@ -71,13 +74,19 @@ def sample_endpoint(
     sources: Sequence[Source] = (),
     progress: Progress = silent,
     warn: Callable[[str], None] = lambda message: None,
+    template_args: Mapping[str, Any] | None = None,
 ) -> SampleArtifact:
     settings, address = settings or SampleSettings(), endpoint.client.address
     chat = not (raw or address.completions_only)
     texts = [repr(prompt) for prompt in prompts.values()]
     # One seed for all would give every reply the same random numbers, and the tests assume independent draws.
     seeds = [int(digest([settings.seed, *key])[:7], 16) for key in zip(texts, _repeats(texts), strict=True)]
-    wanted = [_request(p, chat, settings) | {"seed": seed} for p, seed in zip(prompts.values(), seeds, strict=True)]
+    if template_args and not chat:
+        raise DlmError("the completions route has no chat template", "Leave out --template-args")
+    wanted = [
+        _request(p, chat, settings, template_args) | {"seed": seed}
+        for p, seed in zip(prompts.values(), seeds, strict=True)
+    ]
 
     def read(sent: dict[str, Any], response: dict[str, Any]) -> Record:
         record = parse_reply(sent, response)[0]
@@ -105,9 +114,31 @@ def sample_endpoint(
     )
 
 
-def _request(prompt: Prompt, chat: bool, settings: SampleSettings) -> dict[str, Any]:
-    content = {"messages": as_messages(prompt)} if chat else {"prompt": as_text(prompt)}
+def _request(
+    prompt: Prompt, chat: bool, settings: SampleSettings, template_args: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    content: dict[str, Any] = {"messages": as_messages(prompt)} if chat else {"prompt": as_text(prompt)}
+    if chat and template_args:
+        content["chat_template_kwargs"] = dict(template_args)
     return content | {"max_tokens": settings.max_tokens, "temperature": settings.temperature}
+
+
+def _replies(model: Model, requests: Sequence[Request], progress: Progress, memory: Memory | None) -> list[Reply]:
+    """Each goes to the `memory` as it finishes, and those found there are not written again."""
+    identity = model.identity.model_dump()
+
+    def question(request: Request) -> list[Any]:
+        return [identity, request.tokens, asdict(request.sampling), request.steering.digest, request.draw]
+
+    kept = {index: memory.get(question(request)) for index, request in enumerate(requests)} if memory else {}
+    replies = {index: _REPLY.validate_python(reply) for index, reply in kept.items() if reply}
+    rest = [index for index in range(len(requests)) if index not in replies]
+    for number, reply in stream(model, [requests[index] for index in rest], after(progress, "Sampling", len(replies))):
+        if reply.finished:
+            replies[rest[number]] = reply
+            if memory:
+                memory.put(question(requests[rest[number]]), vars(reply))
+    return [replies[index] for index in range(len(requests))]
 
 
 def _repeats(prompts: Sequence[Any]) -> list[int]:
@@ -131,8 +162,8 @@ def _local_record(model: Model, sent: dict[str, Any], request: Request, reply: R
             for token, logprob, best in zip(reply.tokens, reply.logprobs, reply.alternatives, strict=True)
         ],
         request={"model": model.identity.id, **sent, "top_p": 1, "top_k": 0},
-        prompt_ids=list(request.prompt),
-        prompt_tokens=len(request.prompt),
+        prompt_ids=list(request.tokens),
+        prompt_tokens=len(request.tokens),
         completion_tokens=len(reply.tokens),
         created=int(time.time()),
     )

@@ -1,0 +1,55 @@
+"""What chat templates do beside laying out turns: they print the date, and they open a model's thoughts."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from dlm.errors import DlmError
+
+DATE_ARGUMENT = "template_date"
+# With today's date in the prompt, equal settings would give other results tomorrow.
+FIXED_DATE = "2026-01-01"
+
+# Templates ignore the switches that they do not know.
+THINKING_OFF = {"enable_thinking": False, "thinking": False}
+THOUGHTS = {
+    "<think>": "</think>",
+    "[THINK]": "[/THINK]",
+    "<seed:think>": "</seed:think>",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|>",
+}
+# gpt-oss has no switch, and chooses between thought and answer with its first tokens.
+HARMONY_TURN, HARMONY_ANSWER = "<|start|>assistant", "<|channel|>final<|message|>"
+
+
+def with_clock(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    date = arguments.get(DATE_ARGUMENT, FIXED_DATE)
+    try:
+        return {**arguments, "strftime_now": datetime.fromisoformat(date).strftime}
+    except (TypeError, ValueError):
+        raise DlmError(f"`{DATE_ARGUMENT}` is not a date", f"Write it like {FIXED_DATE}") from None
+
+
+def past_thinking(prompt: str) -> str:
+    """A rendered prompt, with any thought that it leaves open closed."""
+    if prompt.endswith(HARMONY_TURN):
+        return prompt + HARMONY_ANSWER
+    for opening, closing in THOUGHTS.items():
+        if prompt.rstrip().endswith(opening):
+            return prompt + (f"\n{closing}\n\n" if opening == "<think>" and prompt.endswith("\n") else closing)
+    return prompt
+
+
+def without_thought(reply: str) -> str:
+    """The answer of a reply that opens with a whole thought."""
+    for opening, closing in THOUGHTS.items():
+        if reply.startswith(opening) and (answer := reply.partition(closing)[2].strip()):
+            return answer
+    return reply
+
+
+def holds_a_thought(text: str) -> bool:
+    """An empty block, which is how templates switch thinking off, is none."""
+    return any(re.search(rf"{re.escape(o)}(?!\s*{re.escape(c)})", text) for o, c in THOUGHTS.items())
