@@ -7,7 +7,7 @@ from typing import Any
 
 from dlm.errors import DlmError
 
-DATE_ARGUMENT = "template_date"
+CLOCK, DATE_ARGUMENT = "strftime_now", "template_date"
 # With today's date in the prompt, equal settings would give other results tomorrow.
 FIXED_DATE = "2026-01-01"
 
@@ -24,12 +24,17 @@ THOUGHTS = {
 HARMONY_TURN, HARMONY_ANSWER = "<|start|>assistant", "<|channel|>final<|message|>"
 
 
-def with_clock(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    date = arguments.get(DATE_ARGUMENT, FIXED_DATE)
+def on_a_fixed_date(template: str, arguments: Mapping[str, Any]) -> str:
+    """The template with a `strftime_now` of its own, since transformers lets no function be passed in."""
     try:
-        return {**arguments, "strftime_now": datetime.fromisoformat(date).strftime}
+        date = datetime.fromisoformat(arguments.get(DATE_ARGUMENT, FIXED_DATE))
     except (TypeError, ValueError):
         raise DlmError(f"`{DATE_ARGUMENT}` is not a date", f"Write it like {FIXED_DATE}") from None
+    if CLOCK not in template:
+        return template
+    codes = sorted(set(re.findall("%-?[aAbBdeFHIjmMpSTyYzZ]", template)))
+    filters = "".join(f" | replace({code!r}, {date.strftime(code)!r})" for code in codes)
+    return f"{{% macro {CLOCK}(format) %}}{{{{ format{filters} }}}}{{% endmacro %}}{{{{ '' }}}}{template}"
 
 
 def past_thinking(prompt: str) -> str:

@@ -61,8 +61,10 @@ class Tokenizer:
         """The text that the model sees before its reply."""
         if not self.chat:
             return as_text(prompt)
-        options = templates.with_clock({**self.template_args, **template_options})
+        options = {**self.template_args, **template_options}
         options.setdefault("add_generation_prompt", not options.get("continue_final_message"))
+        template = self.inner.get_chat_template(options.get("chat_template"), options.get("tools"))
+        options["chat_template"] = templates.on_a_fixed_date(template, options)
         try:
             return str(self.inner.apply_chat_template(as_messages(prompt), **options | {"tokenize": False}))
         except Exception as error:  # A template is a program, and raises what it likes.
@@ -79,7 +81,7 @@ class Tokenizer:
     @property
     def recorded_args(self) -> dict[str, Any]:
         """What a record must hold for its prompt to be rendered again."""
-        dated = self.chat and "strftime_now" in str(self.inner.chat_template)
+        dated = self.chat and templates.CLOCK in str(self.inner.chat_template)
         return ({templates.DATE_ARGUMENT: templates.FIXED_DATE} if dated else {}) | dict(self.template_args)
 
     @property

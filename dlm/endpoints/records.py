@@ -1,6 +1,9 @@
-"""A reply as a server reported it, in one form for every dialect."""
+"""A reply as a server reported it, in one form for every dialect. Each field is a released key of a sample."""
 
 from typing import Any
+
+from pydantic import ConfigDict, Field
+from pydantic.dataclasses import dataclass
 
 from dlm.datatypes import Value
 
@@ -26,17 +29,20 @@ NEUTRAL_SAMPLER = {
 }
 
 
-class Candidate(Value):
+# A long sample holds millions of these, and as models they would take five times the memory.
+@dataclass(frozen=True, slots=True, config=ConfigDict(allow_inf_nan=False))
+class Candidate:
     id: int | None = None
     token: str | None = None
     logprob: float | None = None
 
 
+@dataclass(frozen=True, slots=True, config=ConfigDict(allow_inf_nan=False))
 class Token(Candidate):
     """With neither an id nor a text, it is a position whose alternatives are known and whose token is not."""
 
     bytes: list[int] | None = None
-    alternatives: list[Candidate] = []
+    alternatives: list[Candidate] = Field(default_factory=list)
 
 
 class Record(Value):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -85,7 +86,7 @@ def _record(request: dict[str, Any], response: dict[str, Any], choice: dict[str,
     return Record(
         text=text,
         tokens=[
-            token.model_copy(update={"logprob": None, "alternatives": []}) if index in filler else token
+            replace(token, logprob=None, alternatives=[]) if index in filler else token
             for index, token in enumerate(tokens)
         ],
         placeholders=len(filler),
@@ -126,9 +127,7 @@ def _candidate(entry: dict[str, Any]) -> dict[str, Any]:
 def _with_ids(tokens: list[Token], ids: list[int] | None) -> list[Token]:
     if not ids or len(tokens) not in (0, len(ids)):
         return tokens
-    return [
-        Token.model_validate(dict(token or Token()) | {"id": token_id}) for token, token_id in zip_longest(tokens, ids)
-    ]
+    return [replace(token or Token(), id=token_id) for token, token_id in zip_longest(tokens, ids)]
 
 
 def _placeholders(tokens: list[Token]) -> set[int]:

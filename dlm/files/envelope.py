@@ -44,7 +44,12 @@ class Artifact(Value):
 
     def to_json(self) -> bytes:
         options = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
-        return orjson.dumps(self.model_dump(), option=options)
+        return orjson.dumps(self, _as_json, options | orjson.OPT_PASSTHROUGH_DATACLASS)
+
+
+def _as_json(value: Any) -> Any:
+    """One level at a time, so that no second copy of a long artifact is made. A token takes one line."""
+    return dict(value) if isinstance(value, Value) else orjson.Fragment(orjson.dumps(value))
 
 
 Kind = TypeVar("Kind", bound=Artifact)

@@ -107,7 +107,7 @@ def _rows(index: int, replay: Replay, expectations: Sequence[Expectation], stric
         rows.step[row], rows.top[row, : len(top)] = expected.step, top
         rows.moments[row] = expected.moments
         rows.top_ids[row, : len(top)] = [-1 if token is None else token for token in expected.ids[:TOP_TOKENS]]
-        rows.emitted[row] = _emitted(Candidate.model_construct(id=step.id, token=step.text), expected, strict)
+        rows.emitted[row] = _emitted(Candidate(id=step.id, token=step.text), expected, strict)
         if not (token := step.reported):
             continue
         others = [

@@ -1,6 +1,7 @@
 """dlm's side of each benchmark through the Python API, with the model already loaded."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import workload
@@ -47,13 +48,21 @@ def products(job):
     """Every product with a weight matrix that the case makes, in its order and shapes, and nothing else."""
     import torch
 
-    work, calls = globals()[job.case](job), []
+    from dlm.engine.attention import PackedAttention
 
-    def note(layer, given):
+    work, calls, attend = globals()[job.case](job), [], PackedAttention.attend
+    multiplications = {"weights": 0, "attention": 0}
+
+    def note(layer, given, product):
         if type(layer).__name__.endswith(("Linear", "Conv1D")):
             calls.append((layer, given[0].shape, given[0].dtype))
+            multiplications["weights"] += given[0].shape[-1] * product.numel()
 
-    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+    def counted(attention, layer, queries, *rest):
+        multiplications["attention"] += 2 * int((attention.positions + 1).sum()) * queries[0].numel()
+        return attend(attention, layer, queries, *rest)
+
+    with torch.nn.modules.module.register_module_forward_hook(note), patch.object(PackedAttention, "attend", counted):
         units = work()
     numbers = torch.randn(max(shape.numel() for _, shape, _ in calls), device=job.device)
     by_dtype = {dtype: numbers.to(dtype) for dtype in {dtype for _, _, dtype in calls}}
@@ -65,6 +74,7 @@ def products(job):
         product.cpu()
         return units
 
+    replay.notes = {"attention": multiplications["attention"] / multiplications["weights"]}
     return replay
 
 

@@ -50,6 +50,8 @@ class Timing:
     printed: str
     work: float | None = None
     units: int | None = None
+    attention: float = 0
+    """The multiplications of causal attention, over those with weights."""
 
 
 def timed(job, *command, exits=(0,)):
@@ -108,9 +110,11 @@ def compare(job, case, peers, arguments):
         for _ in range(arguments.rounds)
     ]
     best = {name: min((run[name] for run in runs), key=lambda timing: timing.work) for name in runs[0]}
+    if products := best.get("products"):
+        best["products, with attention's"] = replace(products, work=products.work * (1 + products.attention))
     for name, timing in best.items():
         work, process = timing.work / best["dlm"].work, timing.process / best["dlm"].process
-        whole = f"{timing.process:.1f} ({process:.1f}×)" if name != "products" else ""
+        whole = f"{timing.process:.1f} ({process:.1f}×)" if not name.startswith("products") else ""
         row(case, name, timing.units, f"{timing.work:.2f} ({work:.2f}×)", whole, f"{timing.peak_bytes / 1e9:.2f}")
 
 

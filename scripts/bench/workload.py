@@ -160,4 +160,4 @@ def serve(sides):
     work = sides[sys.argv[1]](Workload(**json.loads(sys.argv[2])))
     started = time.perf_counter()
     units = work()
-    print(json.dumps({"work": time.perf_counter() - started, "units": units}))
+    print(json.dumps({"work": time.perf_counter() - started, "units": units} | getattr(work, "notes", {})))

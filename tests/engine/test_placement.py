@@ -20,7 +20,7 @@ from dlm.engine.hardware import Hardware, host_memory
 from dlm.engine.reading import read_logprobs
 from dlm.engine.request import Request, Sampling
 from dlm.engine.torch.loading import find_hardware
-from dlm.engine.torch.prepacking import Joined
+from dlm.engine.torch.prepacking import Joined, PrepackedLinear
 from dlm.steering.jobs import judges
 
 TEXT = Request((0, 5, 9, 40, 41, 7, 7, 90, 13), start=1)
@@ -146,6 +146,20 @@ def test_the_device_and_the_dtype_reach_a_judge(judge):
 def test_the_dtype_reaches_the_word_encoder(cli, dtype):
     assert cli("align", "a cat", "un chat", "--encoder", MINILM, "--dtype", dtype, "--json").json["word_links"]
     assert vars(word_encoder(MINILM, None, dtype))["_loaded"][0].dtype == getattr(torch, dtype)
+
+
+@pytest.mark.parametrize(
+    ("stored", "size"), [(torch.bfloat16, 0.02), (torch.bfloat16, 1e-6), (torch.bfloat16, 1e6), (torch.float32, 0.02)]
+)
+def test_prepacking_keeps_the_precision_of_float32_for_any_weights(stored, size):
+    torch.manual_seed(0)
+    weight, bias, inputs = (
+        (size * torch.randn(33_000, 64)).to(stored),
+        size * torch.randn(33_000),
+        torch.randn(5, 1, 64),
+    )
+    exact = inputs.double() @ weight.double().T + bias
+    assert (PrepackedLinear(weight, bias, torch.float32)(inputs) - exact).norm() < 5e-7 * exact.norm()
 
 
 def test_joined_layers_never_hand_out_the_product_of_another_input():

@@ -199,7 +199,7 @@ def verifier(model, kind):
         if isinstance(prompt, str) and prompt[-1].isspace():
             return Answer({"object": "error", "message": "substring not found"}, 400)
         ids = model.tokenizer.encode_text(prompt, start_token="prompt" in body) if isinstance(prompt, str) else prompt
-        whole = ids + generate(model, [Request(ids)], Sampling(body["max_tokens"], 0))[0].tokens
+        whole = ids + generate(model, [Request(tuple(ids), Sampling(body["max_tokens"], 0))])[0].tokens
         entries = [
             described(model, row, token, 20)
             for row, token in zip(logprobs_of(model, whole, 0), whole[1:], strict=False)

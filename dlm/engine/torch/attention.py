@@ -6,6 +6,8 @@ from functools import cached_property
 import torch
 from torch.nn.functional import embedding_bag, scaled_dot_product_attention
 
+from dlm.engine.torch.prepacking import has_native_bfloat16
+
 
 class SlotAttention:
     """For some runs of queries, the `[runs, keys]` slots of their texts and `[runs, queries, keys]` visibility."""
@@ -15,12 +17,17 @@ class SlotAttention:
         self._patterns: dict[tuple[int, int], torch.Tensor] = {}
 
     def __call__(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
-        runs, count, heads, size = queries.shape
-        if count == 1 and queries.is_cpu and queries.dtype == torch.float32:
+        if queries.shape[1] == 1 and queries.is_cpu and queries.dtype == torch.float32:
             return self._in_place(queries, keys, values, scale)
+        emulated = queries.is_cpu and not (queries.dtype == torch.bfloat16 and has_native_bfloat16())
+        return self._gathered(queries.float() if emulated else queries, keys, values, scale).to(queries.dtype)
+
+    def _gathered(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
+        runs, count, heads, size = queries.shape
         slots, mask = self._slots.to(keys.device).flatten(), self._mask.to(queries.device, queries.dtype)
         keys, values = (
-            pool.index_select(0, slots).view(runs, -1, *pool.shape[1:]).transpose(1, 2) for pool in (keys, values)
+            pool.index_select(0, slots).to(queries.dtype).view(runs, -1, *pool.shape[1:]).transpose(1, 2)
+            for pool in (keys, values)
         )
         if queries.is_cpu and count > 1:
             mixed = scaled_dot_product_attention(

@@ -1,8 +1,8 @@
-"""Linear layers with their weights laid out once for oneDNN, where a plain layer does it at every call."""
+"""Linear layers with their weights laid out once for an x86 CPU, where a plain layer does it at every call."""
 
 import platform
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,20 +10,52 @@ from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 TYPICAL_ROWS = 128
+# FBGEMM passes over its output several times, so a vocabulary's is made in parts that stay in the cache.
+OUTPUTS_AT_ONCE = 4096
 SHARE_AN_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
 
 class PrepackedLinear(torch.nn.Module):
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), TYPICAL_ROWS)
-        self.offset = None if bias is None else bias.to(dtype)
+        weight, bias = weight.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
+        self._dtype = dtype
+        if dtype == torch.float32 and _fits_float16(weight):
+            # The arithmetic is still float32, and a step of decoding reads half as many bytes.
+            self._multiply = _from_float16(weight, bias)
+        else:
+            packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+            self._multiply = lambda inputs: torch.ops.mkldnn._linear_pointwise.default(
+                inputs, packed, bias, "none", [], ""
+            )
 
     def forward(self, inputs: torch.Tensor) -> Any:
-        multiply = torch.ops.mkldnn._linear_pointwise.default
-        if inputs.dtype == self.packed.dtype:
-            return multiply(inputs, self.packed, self.offset, "none", [], "")
-        return multiply(inputs.float(), self.packed, self.offset, "none", [], "").to(inputs.dtype)
+        if inputs.dtype == self._dtype:
+            return self._multiply(inputs)
+        return self._multiply(inputs.float()).to(inputs.dtype)
+
+
+def _from_float16(weight: torch.Tensor, bias: torch.Tensor | None) -> Callable[[torch.Tensor], Any]:
+    size = OUTPUTS_AT_ONCE if len(weight) > 8 * OUTPUTS_AT_ONCE else len(weight)
+    parts = [slice(start, start + size) for start in range(0, len(weight), size)]
+    packed = [torch.ops.quantized.linear_prepack_fp16(weight[p], None if bias is None else bias[p]) for p in parts]
+
+    def multiply(inputs: torch.Tensor) -> Any:
+        outputs = [torch.ops.quantized.linear_dynamic_fp16.default(inputs, each) for each in packed]
+        return torch.cat(outputs, -1) if len(outputs) > 1 else outputs[0]
+
+    return multiply
+
+
+def _fits_float16(weight: torch.Tensor) -> bool:
+    """Whether FBGEMM can hold it with less error than float32's own rounding, as it can most 16-bit checkpoints."""
+    if torch.backends.quantized.engine not in ("x86", "fbgemm") or not hasattr(
+        torch.ops.quantized, "linear_prepack_fp16"
+    ):
+        return False
+    return all(
+        (part.half().float() - part).norm() <= 2**-24 * part.norm() for part in torch.split(weight.flatten(), 2**18)
+    )
 
 
 class Joined(torch.nn.Module):
@@ -52,7 +84,7 @@ def prepacked_if_possible(load: Callable[[], Any], widen: bool) -> Any:
     """The loaded model, packed if it runs on an x86 CPU. A packed model takes no gradients.
 
     A CPU without bfloat16 may `widen` it: 16-bit products are summed in float32 anyway, so the results are
-    those of bfloat16 at the speed, and in the memory, of float32.
+    those of bfloat16 at the speed of float32.
     """
     model = load()
     on_cpu = all(weight.is_cpu for weight in model.parameters())
@@ -106,5 +138,6 @@ def _narrow_if_exact(table: torch.nn.Embedding) -> None:
         table.register_forward_hook(lambda table, tokens, rows: rows.float())
 
 
+@cache
 def has_native_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

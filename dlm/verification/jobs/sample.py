@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -52,16 +52,16 @@ def sample_locally(
     sampling = Sampling(settings.max_tokens, settings.temperature, settings.seed, alternatives=ALTERNATIVES)
     steering, tokenizer = Steering(combined(doses)), model.tokenizer
     requests = [Request(ids, sampling, steering, draw) for ids, draw in zip(encoded, _repeats(encoded), strict=True)]
-    replies = _replies(model, requests, progress, memory)
-    records = [
-        _local_record(model, _request(prompt, tokenizer.chat, settings, tokenizer.recorded_args), request, reply)
-        for prompt, request, reply in zip(prompts.values(), requests, replies, strict=True)
-    ]
+    sent = [_request(prompt, tokenizer.chat, settings, tokenizer.recorded_args) for prompt in prompts.values()]
+    records = {
+        index: _local_record(model, sent[index], requests[index], reply)
+        for index, reply in _replies(model, requests, progress, memory)
+    }
     recorded = settings.model_dump() | {"steer": [dose.described() for dose in doses]}
     return SampleArtifact(
         tag=name_of(model.identity.id) + "_steered" * bool(doses),
         model=model.identity.id,
-        records=records,
+        records=[records[index] for index in range(len(requests))],
         provenance=Provenance.of(model.identity, recorded, [*sources, *(dose.source for dose in doses)]),
     )
 
@@ -123,22 +123,27 @@ def _request(
     return content | {"max_tokens": settings.max_tokens, "temperature": settings.temperature}
 
 
-def _replies(model: Model, requests: Sequence[Request], progress: Progress, memory: Memory | None) -> list[Reply]:
+def _replies(
+    model: Model, requests: Sequence[Request], progress: Progress, memory: Memory | None
+) -> Iterator[tuple[int, Reply]]:
     """Each goes to the `memory` as it finishes, and those found there are not written again."""
     identity = model.identity.model_dump()
 
     def question(request: Request) -> list[Any]:
         return [identity, request.tokens, asdict(request.sampling), request.steering.digest, request.draw]
 
-    kept = {index: memory.get(question(request)) for index, request in enumerate(requests)} if memory else {}
-    replies = {index: _REPLY.validate_python(reply) for index, reply in kept.items() if reply}
-    rest = [index for index in range(len(requests)) if index not in replies]
-    for number, reply in stream(model, [requests[index] for index in rest], after(progress, "Sampling", len(replies))):
+    rest = []
+    for index, request in enumerate(requests):
+        if memory and (kept := memory.get(question(request))):
+            yield index, _REPLY.validate_python(kept)
+        else:
+            rest.append(index)
+    progress = after(progress, "Sampling", len(requests) - len(rest))
+    for number, reply in stream(model, [requests[index] for index in rest], progress):
         if reply.finished:
-            replies[rest[number]] = reply
             if memory:
                 memory.put(question(requests[rest[number]]), vars(reply))
-    return [replies[index] for index in range(len(requests))]
+            yield rest[number], reply
 
 
 def _repeats(prompts: Sequence[Any]) -> list[int]:
