@@ -12,8 +12,8 @@ import workload
 from theirs import load, rendered
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
-# Left alone it takes most of the memory, and its default of thousands of tokens a pass is slower on a CPU.
-CONTINUOUS_ON_A_CPU = {"max_memory_percent": 0.5, "max_batch_tokens": 256}
+# Without a paged kernel every query meets every key of its batch, so on a CPU small batches are the fastest.
+CONTINUOUS_ON_A_CPU = {"page_size": 32, "num_blocks": 640, "max_batch_tokens": 256}
 SERVER_SLOTS = 16
 
 
@@ -48,7 +48,8 @@ def continuous_batching(job):
     """It records no alternatives, so it does less than dlm."""
     model, _, prompts, options = prepared(job)
     config = GenerationConfig(**options, eos_token_id=model.generation_config.eos_token_id or -1)
-    batching = ContinuousBatchingConfig(**CONTINUOUS_ON_A_CPU if job.device == "cpu" else {})
+    tuned = CONTINUOUS_ON_A_CPU | {"max_requests_per_batch": 32 if job.case == "sample_ending" else 8}
+    batching = ContinuousBatchingConfig(**tuned if job.device == "cpu" else {})
     return lambda: sum(len(each.generated_tokens) for each in model.generate_batch(prompts, config, batching).values())
 
 

@@ -70,7 +70,7 @@ class Workload:
     def pairs_of_many_turns(self):
         """From 50 to 1,000 tokens, evenly in the logarithm. The last fifth is the reply."""
         pairs = []
-        for seed, share in enumerate(_shares(self.count(64))):
+        for seed, share in enumerate(_shares(self.count(32))):
             words, turns = 50 * 20**share * WORDS_A_TOKEN, 3 if share < 0.5 else 5
             earlier = [
                 _turn(("user", "assistant")[n % 2], _prose(0.8 * words / turns, f"{seed} {n}")) for n in range(turns)
@@ -83,7 +83,7 @@ class Workload:
 
     def long_prompts(self):
         """From 100 to 4,000 tokens, evenly in the logarithm."""
-        shares = np.linspace(0, 1, max(self.count(16), 2))
+        shares = np.linspace(0, 1, max(self.count(8), 2))
         return [_prose(100 * 40**share * WORDS_A_TOKEN, seed) for seed, share in enumerate(shares)]
 
     def pairs_with_prefix(self):
