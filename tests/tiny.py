@@ -19,6 +19,8 @@ TEMPLATES = {
     ),
     # As DeepSeek-R1's: it has no switch, and opens the thought itself.
     "open_thought": template("{# A turn's thought ends at </think>. #}", "{{ '<think>\\n' }}"),
+    # As those of models that may or may not think: it knows of thoughts, and opens none.
+    "strips_thoughts": template("{# A turn's thought ends at </think>. #}"),
     # As Llama 3's.
     "date_and_tools": template(
         "Today: {{ strftime_now('%A, %d.%m.%y') }}. {% if tools %}Tools: {{ tools | tojson }} {% endif %}"

@@ -1,7 +1,8 @@
 """One pair of texts, explained: its links, its token pairs and the model's scores for them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,8 @@ class TextPair:
     raw: bool = False
     may_be_empty: bool = False
     """A model's reply can be empty, where a user's text is so by mistake."""
+    template_args: Mapping[str, Any] | None = None
+    """Those of the request, where the texts are recorded replies."""
 
 
 @dataclass(frozen=True)

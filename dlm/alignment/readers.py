@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import StrictInt
@@ -83,7 +84,8 @@ def pair_samples(target: Source, contrast: Source) -> list[TextPair]:
             raise DlmError(f"{target.name} and {contrast.name} answer different prompts", "Sample both from the same")
         other, place = waiting[repr(record.prompt)].pop(0), f"{target.name}, record {number}"
         raw = "messages" not in record.request
-        pairs.append(TextPair(record.text, other.text, record.prompt, source=place, raw=raw, may_be_empty=True))
+        pair = TextPair(record.text, other.text, record.prompt, source=place, raw=raw, may_be_empty=True)
+        pairs.append(replace(pair, template_args=record.request.get("chat_template_kwargs") or {}))
     return _some(pairs, target)
 
 

@@ -13,15 +13,15 @@ FIXED_DATE = "2026-01-01"
 
 # Templates ignore the switches that they do not know.
 THINKING_OFF = {"enable_thinking": False, "thinking": False}
+# gpt-oss has no switch, and chooses between thought and answer with its first tokens.
+HARMONY_TURN, HARMONY_ANSWER = "<|start|>assistant", "<|channel|>final<|message|>"
 THOUGHTS = {
     "<think>": "</think>",
     "[THINK]": "[/THINK]",
     "<seed:think>": "</seed:think>",
     "<|channel>thought": "<channel|>",
-    "<|channel|>analysis<|message|>": "<|end|>",
+    "<|channel|>analysis<|message|>": HARMONY_ANSWER,
 }
-# gpt-oss has no switch, and chooses between thought and answer with its first tokens.
-HARMONY_TURN, HARMONY_ANSWER = "<|start|>assistant", "<|channel|>final<|message|>"
 
 
 def on_a_fixed_date(template: str, arguments: Mapping[str, Any]) -> str:
@@ -47,12 +47,17 @@ def past_thinking(prompt: str) -> str:
     return prompt
 
 
-def without_thought(reply: str) -> str:
-    """The answer of a reply that opens with a whole thought."""
-    for opening, closing in THOUGHTS.items():
-        if reply.startswith(opening) and (answer := reply.partition(closing)[2].strip()):
+def answer_of(reply: str) -> str:
+    """What follows a finished thought, which the prompt may have opened. Without one, the whole reply."""
+    for closing in THOUGHTS.values():
+        if answer := reply.partition(closing)[2].strip():
             return answer
     return reply
+
+
+def opening_of(reply: str) -> str:
+    """The mark with which a reply opens a thought, if it does."""
+    return next((opening for opening in THOUGHTS if reply.lstrip().startswith(opening)), "")
 
 
 def holds_a_thought(text: str) -> bool:

@@ -37,6 +37,10 @@ class Tokenizer:
     stop_ids: frozenset[int]
     chat: bool
     template_args: Mapping[str, Any] = field(default_factory=dict)
+    keeps_thoughts: bool = False
+    """Prompts are rendered as a server renders them, even where an answer is wanted."""
+    own_opening: str = ""
+    """The mark with which the model starts to think though its template did not ask."""
 
     @cached_property
     def token_bytes(self) -> list[bytes]:
@@ -76,7 +80,7 @@ class Tokenizer:
         """As `render`, but what follows is the answer and not a thought, unless the template's arguments want one."""
         if not self.chat or self._asked_to_think:
             return self.render(prompt)
-        return templates.past_thinking(self.render(prompt, **templates.THINKING_OFF))
+        return templates.past_thinking(self.render(prompt, **templates.THINKING_OFF) + self.own_opening)
 
     @property
     def recorded_args(self) -> dict[str, Any]:
@@ -117,8 +121,8 @@ class Tokenizer:
         if isinstance(prompt, str) and (prompt or reply).startswith(self._markers):
             return replace(self, chat=False).encode_reply(prompt.removeprefix(self._added_start), reply)
         reply = reply.strip()
-        if self._can_think and not self._asked_to_think:
-            reply = templates.without_thought(reply)
+        if self.can_think and not self._asked_to_think:
+            reply = templates.answer_of(reply)
         return self.encode_reply(prompt.strip() if isinstance(prompt, str) else prompt, reply)
 
     def instructed(self, prompt: Prompt, instruction: str) -> list[dict[str, Any]]:
@@ -131,12 +135,12 @@ class Tokenizer:
         return [messages[0] | {"content": f"{instruction}\n\n{messages[0]['content']}"}, *messages[1:]]
 
     @cached_property
-    def _can_think(self) -> bool:
-        return any(closing in str(self.inner.chat_template) for closing in templates.THOUGHTS.values())
+    def can_think(self) -> bool:
+        return self.chat and any(closing in str(self.inner.chat_template) for closing in templates.THOUGHTS.values())
 
     @property
     def _asked_to_think(self) -> bool:
-        return any(self.template_args.get(switch) for switch in templates.THINKING_OFF)
+        return self.keeps_thoughts or any(self.template_args.get(switch) for switch in templates.THINKING_OFF)
 
     @cached_property
     def _markers(self) -> tuple[str, ...]:

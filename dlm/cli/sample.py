@@ -72,7 +72,7 @@ def sample(
                 load_model(model, Runtime(backend, device, dtype, raw, trust_remote_code, template_args=template))
             )
             doses = [vector.dose(kappa, layer, bench, allow_other_model) for vector in vectors]
-            run = [bench.model.identity, [*asked.values()], raw, template, settings, [dose.digest for dose in doses]]
+            run = [bench.model.signature, [*asked.values()], raw, template, settings, [dose.digest for dose in doses]]
             journal = out.journal_if_possible("sample", run)
             result = sample_locally(bench.model, asked, settings, doses, sources, progress, journal)
     out.write(result, show_sample)

@@ -81,7 +81,7 @@ def verify(
         if model is not None:
             local = LocalReferee(model, runtime)
             doses = [vector.dose(kappa, layer, Workbench(local.model()), allow_other_model) for vector in vectors]
-            run = [local.identity, settings, [dose.digest for dose in doses], traffic.source.sha256]
+            run = [local.model().signature, settings, [dose.digest for dose in doses], traffic.source.sha256]
             verdict = run_verify(traffic, local, settings, doses, progress, out.journal_if_possible("verdict", run))
         else:
             server = connect(

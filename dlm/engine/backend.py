@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from dlm.datatypes import Ints
+from dlm.errors import DlmError
 
 Array = Any
 """An array on the back end's device. Arithmetic, indexing and `sum` read the same on all of them."""
@@ -20,7 +21,7 @@ Attend = Callable[[Array, Array, Array, float], Array]
 """From `[runs, queries, heads, size]`, the pool's keys and values, and a scale, to the mixed values."""
 
 
-MIN_PASS_TOKENS = 16
+MIN_PASS_TOKENS = 64
 
 
 class Ops(Protocol):
@@ -84,14 +85,17 @@ class Capacity:
     steps_ahead: int
     """Decoding steps between two looks at their results. At 1, equal tokens are seen at once and share their work."""
 
-    def halved(self, rows: int) -> "Capacity | None":
-        """What to try after memory ran out with that many rows under way. None if nothing is left to give up."""
+    def halved(self) -> "Capacity":
+        """What to try after memory ran out."""
         if self.rows == 1 and self.pass_tokens <= MIN_PASS_TOKENS:
-            return None
+            raise DlmError(
+                "the device ran out of memory on a single text",
+                "Use shorter texts, a narrower --dtype or a smaller model",
+            )
         return replace(
             self,
             batch_bytes=self.batch_bytes // 2,
-            rows=max(self.rows // 2 if rows <= 1 else rows // 2, 1),
+            rows=max(self.rows // 2, 1),
             pass_tokens=max(self.pass_tokens // 2, MIN_PASS_TOKENS),
             attention_keys=self.attention_keys // 2,
         )

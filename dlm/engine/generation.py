@@ -71,8 +71,9 @@ class _Writer:
             self._extend(due, result.states[self._model.shape.layers - 1])
         self._passes += 1
         rows = [span.row for span in result.spans]
-        settles = self._passes >= self._model.backend.capacity.steps_ahead or all(row.done for row in rows)
-        grown = self._settle() if settles else []
+        if self._passes < self._model.backend.capacity.steps_ahead and not all(row.done for row in rows):
+            return []
+        grown = self._settle()
         fed = self._finished_tokens + sum(row.fed for row in rows if not row.reply.finished)
         self._progress("Generating", self._finished, self._total, fed / self._total_tokens)
         return grown

@@ -41,12 +41,14 @@ class Hardware:
 
     def require_room(self, checkpoint: Checkpoint, dtype: str) -> None:
         needed = self.weight_bytes(checkpoint, dtype)
-        if needed > self.memory and self.device != "auto":  # accelerate moves what is too much to the host.
+        # What macOS lends its GPU is only a guess, and users can raise it.
+        limit = host_memory() if self.device in ("gpu", "mps") else self.memory
+        if needed > limit and self.device != "auto":  # accelerate moves what is too much to the host.
             widened = any(tensor.format in self.widened_formats for tensor in checkpoint.tensors)
             raise DlmError(
                 f"{checkpoint.id} takes {needed / 1e9:.3g} GB in {dtype}"
                 + ", since its quantised weights have no kernels here" * widened
-                + f", and {self.device} has {self.memory / 1e9:.3g} GB",
+                + f", and {self.device} has {limit / 1e9:.3g} GB",
                 "Use a smaller model, or a device with more memory",
             )
 

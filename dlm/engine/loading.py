@@ -3,18 +3,24 @@
 import importlib.util
 import platform
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from dlm.checkpoints.checkpoint import Checkpoint, find_checkpoint
 from dlm.checkpoints.loading import load_config, load_tokenizer, loading
+from dlm.checkpoints.templates import opening_of
 from dlm.checkpoints.tensors import item_size
-from dlm.checkpoints.tokenizer import Tokenizer
+from dlm.checkpoints.tokenizer import NEUTRAL_REQUEST, Tokenizer
+from dlm.engine.generation import generate
 from dlm.engine.model import Model, Runtime, Shape
 from dlm.engine.placement import Placement
+from dlm.engine.request import Request, Sampling
 from dlm.engine.self_check import self_checked
 from dlm.engine.torch.allocator import ask_for_huge_pages
 from dlm.errors import DlmError, missing_extra
+
+OPENING_TOKENS = 4
 
 
 def load_model(name: str, runtime: Runtime | None = None) -> Model:
@@ -27,7 +33,19 @@ def load_model(name: str, runtime: Runtime | None = None) -> Model:
     with loading(name):
         tokenizer, shape = tokenizer_for(checkpoint, runtime), _shape(placement)
         backend = backend_class(placement)
-    return self_checked(Model(backend, tokenizer, identity, shape, runtime))
+    model = self_checked(Model(backend, tokenizer, identity, shape, runtime, checkpoint.settings_hash))
+    return replace(model, tokenizer=replace(tokenizer, own_opening=_own_opening(model)))
+
+
+def _own_opening(model: Model) -> str:
+    """Only the model can tell: a template that strips old thoughts looks the same whether or not it thinks."""
+    if not model.tokenizer.can_think:
+        return ""
+    with suppress(DlmError):  # A template that refuses this request will say so for the user's own.
+        [prompt] = model.encode_prompts({"": NEUTRAL_REQUEST}, OPENING_TOKENS)
+        [reply] = generate(model, [Request(prompt, Sampling(OPENING_TOKENS, temperature=0))])
+        return opening_of(model.tokenizer.decode(reply.tokens))
+    return ""
 
 
 def tokenizer_of(name: str, runtime: Runtime) -> Tokenizer:

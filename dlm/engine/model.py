@@ -50,6 +50,8 @@ class Model:
     shape: Shape
     runtime: Runtime
     """As it was asked for, so that the judges of this model's replies can follow it."""
+    settings_hash: str
+    """Of the configuration, the tokenizer and the template."""
     packs: bool = True
     """Whether rows may stand at their own positions. Otherwise they go in lockstep."""
     forks: bool = True
@@ -60,6 +62,11 @@ class Model:
     @property
     def reduced_rows(self) -> int:
         return max(self.backend.capacity.reduced_logits // self.shape.vocabulary, 1)
+
+    @property
+    def signature(self) -> list[Any]:
+        """All of it that decides a result, as JSON."""
+        return [self.identity.model_dump(), self.settings_hash]
 
     def require_layer(self, layer: int) -> None:
         if not 0 <= layer < self.shape.layers:

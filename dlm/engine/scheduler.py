@@ -4,12 +4,10 @@ from collections import defaultdict, deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
-from dlm.engine.backend import Capacity
 from dlm.engine.batch import AnyRow, Batch, Pass, Row
 from dlm.engine.lockstep import LockstepBatch
 from dlm.engine.model import Model
 from dlm.engine.packed import PackedBatch
-from dlm.errors import DlmError
 
 Result_co = TypeVar("Result_co", covariant=True)
 
@@ -31,39 +29,31 @@ def run(
     model: Model, rows: Iterable[AnyRow], layers: Sequence[int], task: Task[AnyRow, Result_co]
 ) -> Iterator[Result_co]:
     """Results as they come. Whenever memory runs out, unfinished rows go on in batches of half the size."""
-    capacity: Capacity | None = model.backend.capacity
+    capacity, new_batch = model.backend.capacity, PackedBatch if model.packs else LockstepBatch
     for fork, waiting in _by_fork(model, rows, max(layers)).items():
         while waiting:
-            if capacity is None:
-                raise DlmError(
-                    "the device ran out of memory on a single text",
-                    "Use shorter texts, a narrower --dtype or a smaller model",
-                )
-            batch: Batch[AnyRow] = (PackedBatch if model.packs else LockstepBatch)(
-                model, capacity, waiting, layers, fork
-            )
-            if not (yield from _drained(batch, waiting, task)):
-                capacity, lost = capacity.halved(len(batch.running)), dict.fromkeys([*task.forget(), *batch.running])
-                del batch
+            lost = yield from _drained(new_batch(model, capacity, waiting, layers, fork), waiting, task)
+            model.backend.release_memory()
+            if lost is not None:
+                capacity = capacity.halved()
                 for row in lost:
                     row.fed = 0
                 waiting.extendleft(row for row in reversed(lost) if not row.done)
-    model.backend.release_memory()
 
 
 def _drained(
     batch: Batch[AnyRow], waiting: deque[AnyRow], task: Task[AnyRow, Result_co]
-) -> Generator[Result_co, None, bool]:
-    """False if memory ran out first."""
+) -> Generator[Result_co, None, list[AnyRow] | None]:
+    """If memory runs out first, it returns the rows that were under way."""
     while waiting or not all(row.done for row in batch.running):
         try:
             results = task.take(batch.step(waiting))
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and not any(phrase in str(error) for phrase in OUT_OF_MEMORY):
                 raise
-            return False
+            return list(dict.fromkeys([*task.forget(), *batch.running]))
         yield from results
-    return True
+    return None
 
 
 def _by_fork(model: Model, rows: Iterable[AnyRow], top: int) -> dict[int, deque[AnyRow]]:

@@ -1,4 +1,4 @@
-"""Finished work, kept on disk until the artifact that needs them is written."""
+"""Finished work, kept on disk until the artifact that needs it is written."""
 
 import hashlib
 import json
@@ -18,11 +18,11 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.path, self._lock = path, threading.Lock()
         self._had_folder = path.parent.exists()
-        self._answers: dict[str, Any] = {}
-        for line in path.read_bytes().splitlines() if path.exists() else []:
-            with suppress(ValueError, KeyError, TypeError):  # A killed run may leave half a line.
-                entry = json.loads(line)
-                self._answers[entry.pop("key")] = entry
+        self._offsets: dict[str, int] = {}
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            for line in iter(file.readline, b""):
+                with suppress(ValueError, KeyError, TypeError):  # A killed run may leave half a line.
+                    self._offsets[json.loads(line)["key"]] = file.tell() - len(line)
 
     @classmethod
     def beside(cls, destination: Destination, tag: str, run: Any) -> "Journal":
@@ -32,10 +32,15 @@ class Journal:
 
     @property
     def kept(self) -> int:
-        return len(self._answers)
+        return len(self._offsets)
 
     def get(self, question: Any) -> Any:
-        return self._answers.get(digest(question))
+        if (offset := self._offsets.get(key := digest(question))) is not None:
+            with suppress(OSError, ValueError, KeyError), self.path.open("rb") as file:  # A twin run may have ended.
+                file.seek(offset)
+                if (entry := json.loads(file.readline())).pop("key") == key:
+                    return entry
+        return None
 
     def put(self, question: Any, answer: Any) -> None:
         with self._lock, writing(self.path):

@@ -88,8 +88,8 @@ def gather(
     def question(index: int) -> list[Any]:
         return [reference.signature, strict, index, replays[index].by_id, replays[index].ids]
 
-    kept = {index: memory.get(question(index)) for index in range(len(replays))} if memory else {}
-    parts = {index: Evidence.from_json(rows) for index, rows in kept.items() if rows}
+    kept = ((index, memory and memory.get(question(index))) for index in range(len(replays)))
+    parts = {index: Evidence.from_json(rows) for index, rows in kept if rows}
     rest = [replace(each, steps=[]) if index in parts else each for index, each in enumerate(replays)]
     for index, found in reference.expect(rest, after(progress, "Scoring", len(parts))):
         parts[index] = _rows(index, replays[index], found, strict)

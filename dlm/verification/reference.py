@@ -52,7 +52,7 @@ class LocalReference:
     def __post_init__(self) -> None:
         self.vocabulary = LocalVocabulary(self.model.tokenizer)
         self._steering = Steering(self.shifts)
-        self.signature = [self.model.identity.model_dump(), self._steering.digest]
+        self.signature = [self.model.signature, self._steering.digest]
 
     def expect(self, replays: Sequence[Replay], progress: Progress = silent) -> Iterator[tuple[int, list[Expectation]]]:
         model, written = self.model, [index for index, replay in enumerate(replays) if replay.steps]

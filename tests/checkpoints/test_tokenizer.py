@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 import tiny
+import torch
+import transformers
 from mock_server import chat
 
 import dlm
@@ -56,7 +58,7 @@ def test_a_template_s_date_is_fixed_and_a_sample_records_it(cli, checkpoint):
 @pytest.mark.parametrize("template", THINKERS)
 def test_extract_reads_the_answer_and_not_a_thought(checkpoint, template):
     tokenizer = tokenizer_of(checkpoint(chat=template), dlm.Runtime())
-    for reply in ("Yes.", "<think>Hm.</think>\nYes."):
+    for reply in ("Yes.", "<think>Hm.</think>\nYes.", "Hm.</think>Yes."):
         passage = tokenizer.encode_example("Hi", reply)
         assert tokenizer.inner.decode(passage.ids[: passage.start]).endswith(f"assistant:{EMPTY_THOUGHT}")
         assert tokenizer.inner.decode(passage.ids[passage.start :]) == "Yes."
@@ -69,6 +71,33 @@ def test_a_sweep_calibrates_on_the_answer_unless_asked_for_thoughts(cli, checkpo
 
     assert [thinking(template) for template in THINKERS] == [False, False]
     assert thinking("open_thought", *THINK)
+
+
+def test_a_thought_that_the_model_opens_by_itself_is_closed_too(checkpoint, tmp_path):
+    folder, tokens = checkpoint(chat="strips_thoughts"), tiny.tokenizer("strips_thoughts")
+    assert dlm.load_model(folder).tokenizer.render_for_answer("Hi").endswith("assistant:")
+    module = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
+    prompt = tokens.apply_chat_template([{"role": "user", "content": "Say something."}], add_generation_prompt=True)
+    state = module.model(torch.tensor([prompt["input_ids"]])).last_hidden_state[0, -1]
+    module.lm_head.weight[tokens.convert_tokens_to_ids("<think>")] = state
+    for part in (module, tokens):
+        part.save_pretrained(tmp_path)
+    tokenizer = dlm.load_model(str(tmp_path)).tokenizer
+    assert tokenizer.render_for_answer("Hi") == tokenizer.render("Hi") + "<think></think>"
+
+
+def test_align_scores_samples_under_their_own_prompts_and_typed_texts_as_answers(cli, checkpoint):
+    folder = checkpoint(chat="thinking_switch", ascii_only=True)
+
+    def prompt(*texts):
+        pair = cli("align", *texts, "-m", folder, "--encoder", "none", "--json").json["pairs"][0]
+        return "".join(pair["target_tokens"]).partition("assistant:")[2]
+
+    for name, flags in (("on.json", []), ("off.json", ["--template-args", '{"enable_thinking": false}'])):
+        cli("sample", "-m", folder, "--prompt", "Hi", "--max-tokens", 2, "-o", name, *flags)
+    assert [EMPTY_THOUGHT in prompt(name, name) for name in ("on.json", "off.json")] == [False, True]
+    assert prompt("Yes", "No") == f"{EMPTY_THOUGHT}Yes"
+    assert prompt("<think>a</think>Yes", "No") == "<think>a</think>Yes"
 
 
 def test_sample_leaves_thinking_as_a_server_would(cli, checkpoint):

@@ -1,6 +1,7 @@
 """Long local work survives an interruption, and says how far it has come."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -61,6 +62,14 @@ def test_only_the_rest_is_sampled_and_only_for_the_same_run(cli, sample, monkeyp
     kept.clear()
     assert "from the 60 replies" in cli(*sample).err
     assert len(kept) == 540
+
+
+def test_nothing_is_reused_once_the_model_s_settings_change(cli, sample, monkeypatch):
+    folder = Path(shutil.copytree(sample[2], "model"))
+    kept = interrupted(cli, monkeypatch, [*sample, "-m", folder], after=60)
+    (folder / "generation_config.json").write_text('{"eos_token_id": 7}')
+    assert "Continuing" not in cli(*sample, "-m", folder).err
+    assert len(kept) == 600
 
 
 @pytest.mark.parametrize("after", [25, 700])

@@ -10,6 +10,7 @@ from dlm.alignment.contrast import TextPair
 from dlm.alignment.tokens import Side, decoder_side, translation_side
 from dlm.checkpoints.checkpoint import Checkpoint, find_checkpoint
 from dlm.checkpoints.loading import loading
+from dlm.checkpoints.templates import answer_of, opening_of
 from dlm.checkpoints.tokenizer import Tokenizer
 from dlm.datatypes import Identity
 from dlm.engine.loading import load_model, tokenizer_for
@@ -89,12 +90,22 @@ class Explainer:
     def continues_prompt(self, pair: TextPair) -> bool:
         return not self.checkpoint.config.get("is_encoder_decoder") and (pair.raw or not self.tokenizer.chat)
 
+    def _tokenizer_for(self, pair: TextPair) -> Tokenizer:
+        """Recorded replies, and texts that hold a thought, follow the prompt that a server would render."""
+        thinks = any(opening_of(text) or answer_of(text) != text for text in (pair.target, pair.contrast))
+        return replace(
+            self.tokenizer,
+            chat=not self.continues_prompt(pair),
+            template_args={**(pair.template_args or {}), **self.tokenizer.template_args},
+            keeps_thoughts=thinks or pair.template_args is not None,
+        )
+
     def side(self, pair: TextPair, text: str) -> Side:
         config = self.checkpoint.config.get("text_config", {}) | self.checkpoint.config
         if config.get("is_encoder_decoder"):
             side = translation_side(self.tokenizer, pair.prompt, text, config.get("decoder_start_token_id"))
         else:
-            side = decoder_side(replace(self.tokenizer, chat=not self.continues_prompt(pair)), pair.prompt, text)
+            side = decoder_side(self._tokenizer_for(pair), pair.prompt, text)
         if not side.scored:
             raise DlmError("a text has no token that the model knows", "Remove the pair")
         context = config.get("max_position_embeddings") or (

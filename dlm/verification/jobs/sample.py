@@ -127,10 +127,10 @@ def _replies(
     model: Model, requests: Sequence[Request], progress: Progress, memory: Memory | None
 ) -> Iterator[tuple[int, Reply]]:
     """Each goes to the `memory` as it finishes, and those found there are not written again."""
-    identity = model.identity.model_dump()
+    signature = model.signature
 
     def question(request: Request) -> list[Any]:
-        return [identity, request.tokens, asdict(request.sampling), request.steering.digest, request.draw]
+        return [signature, request.tokens, asdict(request.sampling), request.steering.digest, request.draw]
 
     rest = []
     for index, request in enumerate(requests):
