@@ -29,7 +29,7 @@ class Meter:
         share, now = done / max(total, 1) if share is None else share, self._clock()
         if (stage, total) != self._stage or share < self._last_share:
             self._stage, self._began, self._first_share = (stage, total), now, share
-        self._last_share, line = share, f"{one_line(stage)}: {done:,} of {total:,}"
+        self._last_share, line = share, f"{one_line(stage)}: {done:,} of {total:,}, {share:.0%}"
         if now - self._began >= SECONDS_BEFORE_ESTIMATE and share > self._first_share:
             left = (now - self._began) * (1 - share) / (share - self._first_share)
             line += f", {timedelta(seconds=round(left))} left"

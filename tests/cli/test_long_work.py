@@ -96,10 +96,10 @@ def test_the_time_left_counts_only_this_run_s_work():
     for report in ((10_000, 20_000), (10_000, 20_000), (10_000, 20_000, 0.51), (12_000, 20_000), (1, 5)):
         meter("Sampling", *report)
     assert lines[1:] == [
-        "Sampling: 10,000 of 20,000",
-        "Sampling: 10,000 of 20,000, 0:08:10 left",
-        "Sampling: 12,000 of 20,000, 0:01:20 left",
-        "Sampling: 1 of 5",
+        "Sampling: 10,000 of 20,000, 50%",
+        "Sampling: 10,000 of 20,000, 51%, 0:08:10 left",
+        "Sampling: 12,000 of 20,000, 60%, 0:01:20 left",
+        "Sampling: 1 of 5, 20%",
     ]
 
 
