@@ -90,4 +90,5 @@ def _shape(placement: Placement) -> Shape:
     layers, width, heads = config.num_hidden_layers, config.hidden_size, setting("num_attention_heads", 1)
     cached_width = 2 * setting("num_key_value_heads", heads) * setting("head_dim", width // heads)
     context = setting("max_position_embeddings", None)
-    return Shape(layers, width, config.vocab_size, context, cached_width, item_size(placement.dtype))
+    cached_as = "float32" if placement.hardware.device == "cpu" else placement.dtype
+    return Shape(layers, width, config.vocab_size, context, cached_width, item_size(cached_as))

@@ -95,7 +95,7 @@ class RemoteReference:
         return False
 
     def _steps(self, index: int, replay: Replay) -> list[int]:
-        """Positions that have reported values come first. In rising order, a server's prompt cache helps."""
+        """Positions that have log-probabilities come first. In rising order, a server's prompt cache helps."""
         usable = [step for step in range(0, len(replay.steps), self._stride) if self._can_ask(replay, step)]
         reported = [step for step in usable if (token := replay.steps[step].reported) and token.logprob is not None]
         chosen = np.random.default_rng([self.seed, index]).permutation(reported or usable)[: self.positions]

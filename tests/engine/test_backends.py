@@ -13,6 +13,7 @@ import dlm
 from dlm.engine.generation import generate
 from dlm.engine.reading import read_states
 from dlm.engine.request import UNSTEERED, Request, Sampling, Steering
+from dlm.engine.torch.attention import SlotAttention
 from dlm.engine.torch.blocks import find_blocks
 
 # The longer ones cross the sliding window.
@@ -128,6 +129,17 @@ def test_a_text_many_times_the_window_and_the_pass(checkpoint, tuned, backend):
     ids = tuple(np.random.default_rng(0).integers(2, 258, 500).tolist())
     expected = reference_logits(tiny.auto_class("gemma3_text").from_pretrained(folder), ids)
     np.testing.assert_allclose(logits_of(model, [ids, ids[:160]])[0], expected, atol=5e-3)
+
+
+@pytest.mark.parametrize(("on_cpu", "dtype"), [(False, "float32"), (False, "bfloat16"), (True, "bfloat16")])
+def test_the_attention_of_a_gpu_and_of_native_bfloat16_is_right_when_run_here(checkpoint, monkeypatch, on_cpu, dtype):
+    model = dlm.load_model(checkpoint("gemma3_text"), dlm.Runtime("torch", "cpu", dtype))
+    requests = [Request(ids, Sampling(4, 0, ignore_eos=True, alternatives=1)) for ids in TEXTS]
+    expected = generate(model, requests)
+    monkeypatch.setattr("dlm.engine.torch.attention.has_native_bfloat16", lambda: True)
+    monkeypatch.setattr(model.backend.ops, "attention", lambda s, seen: SlotAttention(torch.tensor(s), seen, on_cpu))
+    for ours, theirs in zip(generate(model, requests), expected, strict=True):
+        np.testing.assert_allclose(ours.logprobs, theirs.logprobs, atol=1e-4 if dtype == "float32" else 0.05)
 
 
 def test_mlx_agrees_with_pytorch_on_a_real_model(smol, mlx_environment):

@@ -12,14 +12,14 @@ from dlm.engine.torch.prepacking import has_native_bfloat16
 class SlotAttention:
     """For some runs of queries, the `[runs, keys]` slots of their texts and `[runs, queries, keys]` visibility."""
 
-    def __init__(self, slots: torch.Tensor, visible: torch.Tensor) -> None:
-        self._slots, self._visible = slots, visible
+    def __init__(self, slots: torch.Tensor, visible: torch.Tensor, on_cpu: bool) -> None:
+        self._slots, self._visible, self._on_cpu = slots, visible, on_cpu
         self._patterns: dict[tuple[int, int], torch.Tensor] = {}
 
     def __call__(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
-        if queries.shape[1] == 1 and queries.is_cpu and queries.dtype == torch.float32:
-            return self._in_place(queries, keys, values, scale)
-        emulated = queries.is_cpu and not (queries.dtype == torch.bfloat16 and has_native_bfloat16())
+        if self._on_cpu and queries.shape[1] == 1:
+            return self._in_place(queries.float(), keys, values, scale).to(queries.dtype)
+        emulated = self._on_cpu and not (queries.dtype == torch.bfloat16 and has_native_bfloat16())
         return self._gathered(queries.float() if emulated else queries, keys, values, scale).to(queries.dtype)
 
     def _gathered(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
@@ -29,7 +29,7 @@ class SlotAttention:
             pool.index_select(0, slots).to(queries.dtype).view(runs, -1, *pool.shape[1:]).transpose(1, 2)
             for pool in (keys, values)
         )
-        if queries.is_cpu and count > 1:
+        if self._on_cpu:
             mixed = scaled_dot_product_attention(
                 queries.transpose(1, 2), keys, values, mask, scale=scale, enable_gqa=True
             )

@@ -68,7 +68,8 @@ class PackedCache(DynamicCache):  # type: ignore[misc]
         self._attention = attention
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, layer_idx: int, *args: Any, **kwargs: Any) -> Any:
-        self._attention.store(layer_idx, keys[:, :, 0], values[:, :, 0])
+        # A CPU reads the pool in place, by a sparse product that takes only float32.
+        self._attention.store(layer_idx, *(x[:, :, 0].float() if x.is_cpu else x[:, :, 0] for x in (keys, values)))
         return (partial(self._attention.attend, layer_idx),) * 2
 
 

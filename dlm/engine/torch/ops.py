@@ -40,7 +40,7 @@ class TorchOps:
         array.index_copy_(0, indices.to(array.device), rows)
 
     def attention(self, slots: Ints, visible: torch.Tensor) -> SlotAttention:
-        return SlotAttention(self.array(slots), visible)
+        return SlotAttention(self.array(slots), visible, on_cpu=visible.is_cpu)
 
     def start(self, arrays: Sequence[torch.Tensor]) -> None:
         """PyTorch started each as it was asked for."""
