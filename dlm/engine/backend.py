@@ -63,6 +63,8 @@ class Ops(Protocol):
 class Cache(Protocol):
     """A framework's own cache, for rows in lockstep."""
 
+    @property
+    def nbytes(self) -> int: ...
     def reorder(self, layers: range, parents: Ints) -> None:
         """In these layers, make row i a copy of the old row `parents[i]`."""
 

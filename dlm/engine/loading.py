@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dlm.checkpoints.checkpoint import Checkpoint, find_checkpoint
 from dlm.checkpoints.loading import load_config, load_tokenizer, loading
 from dlm.checkpoints.templates import opening_of
@@ -34,7 +36,15 @@ def load_model(name: str, runtime: Runtime | None = None) -> Model:
         tokenizer, shape = tokenizer_for(checkpoint, runtime), _shape(placement)
         backend = backend_class(placement)
     model = self_checked(Model(backend, tokenizer, identity, shape, runtime, checkpoint.settings_hash))
+    if not model.packs:
+        model = replace(model, shape=replace(shape, state_bytes=_state_bytes(model)))
     return replace(model, tokenizer=replace(tokenizer, own_opening=_own_opening(model)))
+
+
+def _state_bytes(model: Model) -> int:
+    cache = model.backend.new_cache([1] * model.shape.layers, 1)
+    model.backend.run(model.backend.ops.array(np.zeros((1, 1), np.int64)), cache, {}, model.shape.layers - 1)
+    return cache.nbytes
 
 
 def _own_opening(model: Model) -> str:

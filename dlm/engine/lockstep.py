@@ -89,12 +89,13 @@ class LockstepBatch(Generic[AnyRow]):
         shortest, fork, shape = len(waiting[0].tokens), self._fork, self._model.shape
         writes = waiting[0].length - shortest
         reach = shortest + max(writes, MIN_CATCH_UP) if writes else 2 * shortest + 4 * MIN_CATCH_UP
-        token_bytes = length = 0
+        token_bytes = state_bytes = length = 0
         while waiting and len(waiting[0].tokens) <= reach and len(self.running) < self._capacity.rows:
             row = waiting[0]
             token_bytes += shape.token_bytes(fork + 1 + (max(self._layers) - fork) * len(row.steerings), 0)
             token_bytes += shape.token_bytes(0, len(self._layers) * (not writes))
-            if self.running and token_bytes * max(length, row.length) > self._capacity.batch_bytes:
+            state_bytes += shape.state_bytes * len(row.steerings)
+            if self.running and state_bytes + token_bytes * max(length, row.length) > self._capacity.batch_bytes:
                 break
             length = max(length, row.length)
             self.running.append(waiting.popleft())

@@ -36,6 +36,8 @@ class Shape:
     cached_width: int
     """Of one block's keys and values for one token."""
     item_size: int
+    state_bytes: int = 0
+    """What a text's cache takes however short it is. Recurrent layers make that tens of megabytes."""
 
     def token_bytes(self, blocks: int, states: int) -> int:
         """What a token takes in the caches of some blocks, with its output at some layers."""

@@ -149,6 +149,15 @@ def test_in_lockstep_the_shared_layers_are_reserved_once(model, monkeypatch):
     assert caches[0][0] == [9, 9, 18, 18]
 
 
+@pytest.mark.parametrize("backend", ["torch", "mlx"])
+def test_recurrent_state_counts_against_the_memory(checkpoint, tuned, monkeypatch, backend):
+    model = tuned(dlm.load_model(checkpoint("qwen3_5"), dlm.Runtime(backend)), batch_bytes=60_000)
+    caches, new_cache = [], model.backend.new_cache
+    monkeypatch.setattr(model.backend, "new_cache", lambda *size: caches.append(new_cache(*size)) or caches[-1])
+    generate(model, [Request((row, 5), Sampling(2)) for row in range(40)])
+    assert 20_000 < max(cache.nbytes for cache in caches) <= 60_000
+
+
 @pytest.mark.parametrize("packs", [True, False])
 @pytest.mark.parametrize("steps_ahead", [1, 4])
 def test_running_out_of_memory_midway_loses_and_repeats_nothing(model, tuned, monkeypatch, packs, steps_ahead):

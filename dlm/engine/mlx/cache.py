@@ -18,6 +18,10 @@ class MlxCache:
         for layer in self.inner:
             layer.step = length  # Reserve the whole length at once, and no more.
 
+    @property
+    def nbytes(self) -> int:
+        return sum(layer.nbytes for layer in self.inner)
+
     def reorder(self, layers: range, parents: Ints) -> None:
         rows = mx.array(parents)
         for layer in self.inner[layers.start : layers.stop]:

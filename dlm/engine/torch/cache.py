@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
@@ -49,6 +50,11 @@ class TorchCache:
             _ReservedLayer(count, length) if type(layer) is DynamicLayer else layer
             for layer, count in zip(self.inner.layers, rows, strict=False)
         ]
+
+    @property
+    def nbytes(self) -> int:
+        held = tree_leaves([vars(layer) for layer in self.inner.layers])
+        return sum(each.nbytes for each in held if isinstance(each, torch.Tensor))
 
     @torch.inference_mode()
     def reorder(self, layers: range, parents: Ints) -> None:
