@@ -59,8 +59,7 @@ class Workload:
         """For a case of `sample`: its conversations, the longest reply, and the temperature."""
         if self.case == "sample_ending":
             # Greedy, so that both sides write the same replies.
-            asked = (ROOT / "scripts/data/held_out_prompts.txt").read_text("utf-8").splitlines()
-            return [[_turn("user", text)] for text in _varied(asked, self.count(64))], REPLY_TOKENS, 0
+            return [[_turn("user", text)] for text in self.prompts(64)], REPLY_TOKENS, 0
         if self.case == "sample":
             return [[_turn("user", text)] for text in self.prompts(32)], SAMPLE_TOKENS, 1.0
         system = [_turn("system", _prose(SYSTEM_WORDS, "system"))] * (self.case == "sample_system")
