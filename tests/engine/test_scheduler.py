@@ -207,15 +207,16 @@ REQUESTS = st.builds(
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(st.lists(REQUESTS, min_size=1, max_size=8), CAPACITIES, st.booleans())
-def test_any_mix_of_requests_on_any_device_equals_each_alone(model, requests, capacity, packs):
+@given(st.lists(REQUESTS, min_size=1, max_size=8), CAPACITIES, st.booleans(), st.booleans())
+def test_any_mix_of_requests_on_any_device_equals_each_alone(model, requests, capacity, packs, forks):
     model = replace(model, tokenizer=replace(model.tokenizer, stop_ids=frozenset(range(0, 258, 7))))
     alone = [generate(model, [request])[0] for request in requests]
     states = [next(read_states(model, [request], [0, 2]))[1] for request in requests]
+    model = replace(model, packs=packs, forks=forks)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(model.backend, "capacity", replace(model.backend.capacity, **capacity))
-        for reply, expected in zip(generate(replace(model, packs=packs), requests), alone, strict=True):
+        for reply, expected in zip(generate(model, requests), alone, strict=True):
             assert reply.tokens == expected.tokens
             np.testing.assert_allclose(reply.clean_nll, expected.clean_nll, atol=1e-4)
-        for row, found in read_states(replace(model, packs=packs), requests, [0, 2]):
+        for row, found in read_states(model, requests, [0, 2]):
             np.testing.assert_allclose(found, states[row], atol=1e-4)
