@@ -20,6 +20,10 @@ def silent(stage: str, done: int, total: int, share: float | None = None) -> Non
     """The progress callback that reports nothing."""
 
 
+def renamed(progress: Progress, stage: str) -> Progress:
+    return lambda _, done, total, share=None: progress(stage, done, total, share)
+
+
 def after(progress: Progress, stage: str, kept: int) -> Progress:
     """For the rest of a job, of which that many items were finished by an earlier run."""
 

@@ -15,6 +15,14 @@ def as_text(prompt: Prompt) -> str:
     return "\n\n".join(message["content"] for message in as_messages(prompt))
 
 
+def last_turn(prompt: Prompt) -> str:
+    return str(as_messages(prompt or "")[-1]["content"])
+
+
+def all_under(system: str | None, prompts: Mapping[str, Prompt]) -> dict[str, Prompt]:
+    return {place: under_system(prompt, system) if system else prompt for place, prompt in prompts.items()}
+
+
 def under_system(prompt: Prompt, system: str) -> list[Mapping[str, Any]]:
     """A conversation that has a system message of its own keeps it."""
     messages = as_messages(prompt or "")

@@ -135,6 +135,15 @@ class Tokenizer:
         return [messages[0] | {"content": f"{instruction}\n\n{messages[0]['content']}"}, *messages[1:]]
 
     @cached_property
+    def end_of_turn(self) -> tuple[int, ...]:
+        """The token with which the template closes a reply, if there is one."""
+        if not self.chat:
+            return ()
+        turns = [*as_messages(NEUTRAL_REQUEST), {"role": "assistant", "content": "Hello."}]
+        ids = self._encode_rendered(self.render(turns, add_generation_prompt=False))
+        return tuple(token for token in ids if token in self.stop_ids)[-1:]
+
+    @cached_property
     def can_think(self) -> bool:
         return self.chat and any(closing in str(self.inner.chat_template) for closing in templates.THOUGHTS.values())
 

@@ -11,6 +11,7 @@ import typer
 
 from dlm.cli.align import align
 from dlm.cli.escaping import one_line
+from dlm.cli.evaluate import evaluate
 from dlm.cli.export import export
 from dlm.cli.extract import extract
 from dlm.cli.report import report
@@ -33,7 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (extract, sweep, export, sample, verify, align, study, report):
+for command in (extract, sweep, evaluate, export, sample, verify, align, study, report):
     app.command()(command)
 
 

@@ -17,8 +17,16 @@ def extract(
     negative: Annotated[
         Path | None, typer.Argument(metavar="NEGATIVE", help="With two text files: the rejected texts, one a line.")
     ] = None,
+    instruction: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The behaviour in a sentence, in place of pairs.")
+    ] = None,
     instructions: Annotated[
-        tuple[str, str] | None, typer.Option(metavar="TOWARD AWAY", help="Make the pairs from two system prompts.")
+        tuple[str, str] | None, typer.Option(metavar="TOWARD AWAY", help="The same, with its opposite.")
+    ] = None,
+    prompts: options.Prompts = None,
+    system: options.System = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The longest reply. Default: 64, or 256 if the trait needs.")
     ] = None,
     trait: options.Trait = None,
     ita: options.Italian = False,
@@ -27,11 +35,20 @@ def extract(
         typer.Option(metavar="FILE.npz", help="Arrays `chosen` and `rejected`, in place of a model."),
     ] = None,
     model: options.Model = None,
-    layer: Annotated[str | None, typer.Option(metavar="N[,N...]|all|auto", help="Default: half the depth.")] = None,
+    layer: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N[,N...]|all|auto", help="Default: half the depth; for `train`, all but the first and last."
+        ),
+    ] = None,
     layerfrac: options.LayerFraction = None,
     method: Annotated[
-        Literal["svd", "mean"], typer.Option(help="The differences' first singular vector, or their mean.")
-    ] = "svd",
+        Literal["svd", "mean", "train"] | None,
+        typer.Option(
+            help="The differences' first singular vector (the default for pairs), their mean, "
+            "or gradient descent (the default for an instruction)."
+        ),
+    ] = None,
     pool: Annotated[
         Literal["mean", "last", "diff"], typer.Option(help="A reply's tokens: all, the last, or those that differ.")
     ] = "diff",
@@ -46,13 +63,18 @@ def extract(
     output: options.Output = None,
     as_json: options.Json = False,
 ) -> None:
-    """Turn preference pairs into a steering vector."""
-    options.exactly_one({"PAIRS": pairs, "--trait": trait, "--instructions": instructions, "--states": states})
+    """Turn a sentence, or preference pairs, into a steering vector."""
+    words = {"--instruction": instruction, "--instructions": instructions}
+    asked = instructions if instruction is None else (instruction, None)
+    options.exactly_one({"PAIRS": pairs, **words, "--trait": trait, "--states": states})
+    options.only_with("--instruction", asked, {"--prompts": prompts, "--system": system, "--max-tokens": max_tokens})
     options.exactly_one({"--model": model, "--states": states})
     options.at_most_one({"--layer": layer, "--layerfrac": layerfrac})
-    options.only_with("--model", model, {"--layerfrac": layerfrac, "--dry-run": dry_run})
-    options.only_with("--layer auto", layer == "auto", {"--judge": judge})
-    options.at_most_one({"--ita": ita, "--instructions": instructions, "--states": states})
+    options.only_with(
+        "--model", model, {"--layerfrac": layerfrac, "--dry-run": dry_run, "--method train": method == "train"}
+    )
+    options.only_with("--instruction or --layer auto", asked or layer == "auto", {"--judge": judge})
+    options.at_most_one({"--ita": ita, **words, "--states": states})
     layers = _layers(layer)
     states_layer = _only_layer(layers) if states else None
     template = options.template_args(template_args, raw)
@@ -63,13 +85,18 @@ def extract(
     from dlm.engine.loading import load_model, tokenizer_of
     from dlm.engine.model import Runtime
     from dlm.files.source import Source
-    from dlm.steering.jobs.extract import ExtractSettings, PairSet, extract_from_states, run_extract
+    from dlm.steering.instructing import require_usable
+    from dlm.steering.jobs.extract import ExtractSettings, extract_from_states, run_extract
     from dlm.steering.jobs.judges import DEFAULT_JUDGE
+    from dlm.steering.jobs.pair_sets import PairSet, teaching_prompts
+    from dlm.steering.jobs.train import require_enough
     from dlm.steering.jobs.workbench import Workbench
 
-    out = Output(output, as_json, [pairs, negative, states], keep=not dry_run)
+    out = Output(output, as_json, [pairs, negative, states, prompts], keep=not dry_run)
     if states:
-        out.write(extract_from_states(Source.read(states), states_layer, method), show_vector)
+        out.write(
+            extract_from_states(Source.read(states), states_layer, "mean" if method == "mean" else "svd"), show_vector
+        )
         return
     runtime = Runtime(backend, device, dtype, raw, trust_remote_code, template_args=template)
     bench = cache(lambda: Workbench(load_model(str(model), runtime)))
@@ -77,12 +104,24 @@ def extract(
         layers=layers, layerfrac=layerfrac, method=method, pool=pool, judge=judge or DEFAULT_JUDGE
     )
     with progress_bar() as progress:
-        if instructions:
-            pair_set = PairSet.instructed(bench().model, instructions, progress)
+        if asked:
+            prompt_file = Source.read(prompts) if prompts else None
+            require_usable(asked, teaching_prompts(prompt_file))  # Before a model loads.
+            pair_set = PairSet.instructed(
+                bench().model,
+                asked,
+                progress,
+                prompt_file=prompt_file,
+                system=system,
+                max_tokens=max_tokens,
+                judge=settings.judge,
+            )
         else:
             pair_set = (
                 replace(PairSet.read(pairs, negative), italian=ita) if pairs else PairSet.bundled(str(trait), ita)
             )
+        if method == "train":
+            require_enough(pair_set)
         vector = None if dry_run else run_extract(bench(), pair_set, settings, progress)
     if vector:
         out.write(vector, lambda vector: show_vector(vector, pair_set.pairs))

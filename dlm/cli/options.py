@@ -45,14 +45,24 @@ AllowOtherModel = Annotated[
 
 Judge = Annotated[
     str | None,
-    typer.Option(metavar="NAME[:LABEL]|none", help="A classifier or sentence encoder that scores the trait."),
+    typer.Option(
+        metavar="JUDGE",
+        help="What scores the trait: length, regex:PATTERN, cmd:COMMAND, a classifier's or sentence encoder's "
+        "NAME[:LABEL], or none.",
+    ),
+]
+System = Annotated[str | None, typer.Option(metavar="TEXT", help="Your application's own system prompt.")]
+Rival = Annotated[
+    str | None, typer.Option("--instruction", metavar="TEXT", help="The system prompt to set beside the vector.")
 ]
 Steer = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A sweep or vector to apply. Several are summed.")
 ]
 Kappa = Annotated[
     float | None,
-    typer.Option(callback=finite, metavar="K", help="Default: a sweep's recommended strength, or 0.2 for a vector."),
+    typer.Option(
+        callback=finite, metavar="K", help="Default: the recommended strength, else the trained one, else 0.2."
+    ),
 ]
 Concurrency = Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Requests under way at once.")]
 Timeout = Annotated[

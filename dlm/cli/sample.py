@@ -13,6 +13,7 @@ def sample(
     ],
     prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="Default: 32 bundled prompts.")] = None,
     prompts: options.Prompts = None,
+    system: options.System = None,
     max_tokens: options.MaxTokens = 128,
     temp: options.Temperature = 1.0,
     seed: options.Seed = 0,
@@ -52,6 +53,7 @@ def sample(
     from dlm.files.corpora import audit_prompts
     from dlm.files.prompts import parse_prompts
     from dlm.files.source import Source
+    from dlm.messages import all_under
     from dlm.steering.jobs.vectors import VectorFile
     from dlm.steering.jobs.workbench import Workbench
     from dlm.verification.jobs.sample import SampleSettings, sample_endpoint, sample_locally
@@ -59,6 +61,7 @@ def sample(
     out = Output(output, as_json, [prompts, *(steer or [])])
     sources = [Source.read(prompts)] if prompts else []
     asked = parse_prompts(sources[0]) if sources else audit_prompts() if prompt is None else {"--prompt": prompt}
+    asked = all_under(system, asked)
     settings = SampleSettings(max_tokens=max_tokens, temperature=temp, seed=seed)
     vectors = [VectorFile.read(path) for path in steer or []]
     with progress_bar() as progress:

@@ -1,6 +1,5 @@
 """A sweep in the terminal: the curve, a sample at each strength, and what to ship."""
 
-import math
 import textwrap
 
 import numpy as np
@@ -8,41 +7,46 @@ from rich.table import Table
 from rich.text import Text
 
 from dlm.cli.terminal import notice, number, plain, show, table
+from dlm.report.tables import layers_of
 from dlm.steering.artifacts import SweepArtifact
 from dlm.steering.schema import Budget, Interval, Strength
 
-BAR_CELLS_TO_BOUNDARY = 4
+BAR_CELLS_TO_LIMIT = 4
 LIMITS = {
-    "nll": "where perplexity has doubled",
+    "nll": "where perplexity has doubled, leaving the wanted change aside",
     "repetition": "where loops set in",
     "early_stops": "where replies start to end early",
+    "refusals": "where the model starts to refuse",
+    "relevance": "where replies drift from the question",
     "range": "the end of the range; nothing broke before it",
 }
 BASES = {
     "tone": "the gentlest with most of the gain",
-    "half_budget": "from the budget alone; no clear gain in tone",
+    "half_budget": "from the budget alone, with no judge",
+    "training": "from training and the budget, with no judge",
 }
+NO_GAIN = "nothing, since the judge finds no gain before the text breaks. Try `dlm extract --method train`."
 
 
 def show_sweep(sweep: SweepArtifact) -> None:
-    show(f"{sweep.tag}: layer {sweep.layer}, s = {sweep.scale_clean:.4g}")
-    if not (sweep.budget and sweep.recommended):
+    show(f"{sweep.tag}: {layers_of(sweep.directions)}, s = {sweep.scale_clean:.4g}")
+    if not sweep.budget:
         kappa, alpha = sweep.predicted.kappa, sweep.predicted.alpha
         show(f"Predicted boundary: α from {alpha[0]:.4g} to {alpha[1]:.4g} (κ from {kappa[0]} to {kappa[1]})")
         return
-    last = sweep.curve[-1].kappa
+    last, best = sweep.curve[-1].kappa, sweep.recommended
     show(
         _curve(sweep, sweep.budget),
         "",
         f"Boundary τ=2  {_boundary(sweep.kappa_tau2, sweep.kappa_tau2_interval, last)}",
         f"Boundary τ=3  {_boundary(sweep.kappa_tau3, sweep.kappa_tau3_interval, last)}",
         f"Budget        {_strength(sweep.budget)}: {LIMITS[sweep.budget.limited_by]}",
-        Text(f"Recommended   {_strength(sweep.recommended)}: {BASES[sweep.recommended.basis]}", "bold"),
+        Text(f"Recommended   {f'{_strength(best)}: {BASES[best.basis]}' if best else NO_GAIN}", "bold"),
     )
-    if sweep.prompted:
-        steered = np.interp(sweep.recommended.kappa, [p.kappa for p in sweep.curve], [p.tone or 0 for p in sweep.curve])
+    if sweep.prompted and best:
+        steered = np.interp(best.kappa, [p.kappa for p in sweep.curve], [p.tone or 0 for p in sweep.curve])
         show(
-            f"Tone          {number(sweep.curve[0].tone)} plain, {steered:.2f} steered, {sweep.prompted.tone:.2f} "
+            f"Trait         {number(sweep.curve[0].tone)} plain, {steered:.2f} steered, {sweep.prompted.tone:.2f} "
             f'with the system prompt "{textwrap.shorten(sweep.prompted.instruction, 50)}"'
         )
 
@@ -57,16 +61,16 @@ def warn_of_sweep(sweep: SweepArtifact) -> None:
 
 
 def _curve(sweep: SweepArtifact, budget: Budget) -> Table:
-    rows = table(["κ", "α", "NLL", "rise", "loops", "tone"], "sample")
+    rows = table(["κ", "α", "NLL", "damage", "", "trait"], "sample")
     for point in sweep.curve:
-        cells = round((point.nll - sweep.curve[0].nll) / math.log(2) * BAR_CELLS_TO_BOUNDARY)
-        bar = ("█" * min(cells, 2 * BAR_CELLS_TO_BOUNDARY)).ljust(2 * BAR_CELLS_TO_BOUNDARY, "·")
+        cells = round((point.damage or 0) * BAR_CELLS_TO_LIMIT)
+        bar = ("█" * min(cells, 2 * BAR_CELLS_TO_LIMIT)).ljust(2 * BAR_CELLS_TO_LIMIT, "·")
         rows.add_row(
             number(point.kappa, ".3f"),
             number(point.alpha, ".4g"),
             number(point.nll),
+            number(point.damage),
             Text(bar, "green" if point.kappa <= budget.kappa else "red"),
-            number(point.repetition, ".0%"),
             number(point.tone),
             plain(" ".join(point.sample.split())),
         )

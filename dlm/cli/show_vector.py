@@ -1,4 +1,4 @@
-"""A vector in the terminal: whether its pairs agree."""
+"""A vector in the terminal: whether it works on held-out pairs, and whether its pairs agree."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -9,6 +9,7 @@ from rich.text import Text
 
 from dlm.checkpoints.tokenizer import Tokenizer
 from dlm.cli.terminal import notice, number, plain, show, table
+from dlm.report.tables import held_out_line, training_line
 from dlm.steering.artifacts import VectorArtifact
 from dlm.steering.pairs import Pair
 from dlm.steering.pooling import Pooling, pooled_sides
@@ -18,6 +19,19 @@ LARGE_LENGTH_GAP = 5
 
 
 def show_vector(vector: VectorArtifact, pairs: Sequence[Pair] = ()) -> None:
+    if check := vector.held_out:
+        show(plain(held_out_line(check), "bold"))
+        if not check.helps:
+            show("Try more pairs that all show the one trait." if vector.training else "Try --method train.")
+    if vector.training:
+        show(f"{vector.tag}: {training_line(vector)}")
+    else:
+        _show_agreement(vector, pairs)
+
+
+def _show_agreement(vector: VectorArtifact, pairs: Sequence[Pair]) -> None:
+    trait = vector.trait
+    kept_back = len(trait.sweep_questions) + len(trait.evaluation_questions) if trait else 0
     layers = table(["layer", "scale s", "explained variance", "mean cosine", "pairs that agree"])
     for found in vector.directions:
         layers.add_row(
@@ -25,10 +39,11 @@ def show_vector(vector: VectorArtifact, pairs: Sequence[Pair] = ()) -> None:
             number(found.scale_clean, ".4g"),
             number(found.explained_variance),
             number(float(np.mean(found.agreement))),
-            f"{sum(cosine > 0 for cosine in found.agreement)} of {vector.n_pairs}",
+            f"{sum(cosine > 0 for cosine in found.agreement)} of {vector.n_pairs - kept_back}",
         )
     show(f"{vector.tag}: {vector.n_pairs} pairs, width {len(vector.directions[0].direction)}", layers)
-    _show_dissenters(np.mean([found.agreement for found in vector.directions], axis=0).tolist(), pairs)
+    if not kept_back:
+        _show_dissenters(np.mean([found.agreement for found in vector.directions], axis=0).tolist(), pairs)
     if vector.swing_by_layer:
         swings = ", ".join(f"{layer}: {swing:.2f}" for layer, swing in vector.swing_by_layer.items())
         show(f"Swing in the trait at equal cost, by layer: {swings}")

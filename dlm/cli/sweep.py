@@ -29,12 +29,13 @@ def sweep(
         int | None, typer.Option(min=1, metavar="N", help="Default: 16 probes, or all of --prompts.")
     ] = None,
     prompts: options.Prompts = None,
-    max_tokens: options.MaxTokens = 32,
+    system: options.System = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The longest reply. Default: 32, or what the trait needs.")
+    ] = None,
     temp: options.Temperature = 0.7,
     judge: options.Judge = None,
-    instruction: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The system prompt to set beside the curve.")
-    ] = None,
+    instruction: options.Rival = None,
     seed: options.Seed = 0,
     allow_other_model: options.AllowOtherModel = False,
     raw: options.Raw = False,
@@ -81,13 +82,14 @@ def sweep(
         ita=ita,
         alt=alt,
         n_prompts=n_prompts,
-        max_tokens=max_tokens,
+        system=system,
         temperature=temp,
         judge=judge or DEFAULT_JUDGE,
         instruction=instruction,
         seed=seed,
         allow_other_model=allow_other_model,
     )
+    variant = variant.model_copy(update={"max_tokens": max_tokens} if max_tokens else {})
     out = Output(output, as_json, [vector, prompts])
     vector_file = VectorFile.read(vector) if vector else None
     prompt_file = Source.read(prompts) if prompts else None

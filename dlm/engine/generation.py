@@ -124,6 +124,7 @@ class _Writer:
         reply.tokens.append(drawn["token"])
         if "clean_nll" in drawn:
             reply.clean_nll.append(drawn["clean_nll"])
+            reply.clean_logprobs.append(drawn["clean_logprob"])
         if "logprob" in drawn:
             reply.logprobs.append(drawn["logprob"])
             reply.alternatives.append(dict(zip(drawn["best"], drawn["best_logprobs"], strict=True)))

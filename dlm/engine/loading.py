@@ -35,7 +35,7 @@ def load_model(name: str, runtime: Runtime | None = None) -> Model:
     with loading(name):
         tokenizer, shape = tokenizer_for(checkpoint, runtime), _shape(placement)
         backend = backend_class(placement)
-    model = self_checked(Model(backend, tokenizer, identity, shape, runtime, checkpoint.settings_hash))
+    model = self_checked(Model(backend, tokenizer, identity, shape, runtime, name, checkpoint.settings_hash))
     if not model.packs:
         model = replace(model, shape=replace(shape, state_bytes=_state_bytes(model)))
     return replace(model, tokenizer=replace(tokenizer, own_opening=_own_opening(model)))

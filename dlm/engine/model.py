@@ -52,6 +52,8 @@ class Model:
     shape: Shape
     runtime: Runtime
     """As it was asked for, so that the judges of this model's replies can follow it."""
+    name: str
+    """As it was given to `load_model`."""
     settings_hash: str
     """Of the configuration, the tokenizer and the template."""
     packs: bool = True

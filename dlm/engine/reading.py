@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dlm.datatypes import Floats
+from dlm.datatypes import Floats, Ints, Progress, silent
 from dlm.engine import scheduler
 from dlm.engine.backend import Array
 from dlm.engine.batch import Pass, Row
@@ -38,12 +38,20 @@ def read_distributions(model: Model, requests: Sequence[Request]) -> Iterator[tu
         yield from _through_the_head(model, waiting)
 
 
-def read_logprobs(model: Model, requests: Sequence[Request]) -> list[Floats]:
+def read_logprobs(model: Model, requests: Sequence[Request], progress: Progress = silent) -> list[Floats]:
     """The log-probability of each request's tokens from its start."""
-    ops, found = model.backend.ops, [np.empty(len(request.tokens) - request.start) for request in requests]
+    written = [np.array(request.tokens[request.start :])[:, None] for request in requests]
+    return [each[:, 0] for each in read_candidates(model, requests, written, progress)]
+
+
+def read_candidates(
+    model: Model, requests: Sequence[Request], candidates: Sequence[Ints], progress: Progress = silent
+) -> list[Floats]:
+    """The log-probabilities of `[tokens from the start, candidates]` ids, for each request."""
+    ops, found, done = model.backend.ops, [np.empty(each.shape) for each in candidates], 0
     for index, part, logprobs in read_distributions(model, requests):
-        written = np.array(requests[index].tokens[requests[index].start :])[part, None]
-        found[index][part] = ops.numpy(ops.take(logprobs, ops.array(written)))[:, 0]
+        found[index][part] = ops.numpy(ops.take(logprobs, ops.array(candidates[index][part])))
+        progress("Scoring", done := done + (part.stop == len(found[index])), len(requests))
     return list(found)
 
 

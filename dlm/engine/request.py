@@ -63,5 +63,7 @@ class Reply:
     """It ended on a stop token or a stop string, and not for its length."""
     clean_nll: list[float] = field(default_factory=list)
     """At each step, the unsteered model's surprise, averaged over all that the sampler might have drawn."""
+    clean_logprobs: list[float] = field(default_factory=list)
+    """The unsteered model's, of the tokens that were drawn."""
     logprobs: list[float] = field(default_factory=list)
     alternatives: list[dict[int, float]] = field(default_factory=list)

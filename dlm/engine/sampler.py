@@ -51,7 +51,8 @@ def _reduced(ops: Ops, sampling: Sampling, logits: Array, clean: Array | None, n
     drawn = {"token": token, "logit": of_token(logits)}
     if clean is not None:
         clean = ops.log_softmax(clean)
-        drawn["clean_nll"] = -(of_token(clean) if noise is None else ops.dot(ops.softmax(scaled), clean))
+        drawn["clean_logprob"] = of_token(clean)
+        drawn["clean_nll"] = -(drawn["clean_logprob"] if noise is None else ops.dot(ops.softmax(scaled), clean))
     if sampling.alternatives is not None:
         logprobs = ops.log_softmax(logits)
         best = ops.top_ids(logprobs, sampling.alternatives)

@@ -32,6 +32,18 @@ def audit_prompts() -> dict[str, Prompt]:
     return dict(_bundled("audit.txt").lines())
 
 
+def training_prompts() -> dict[str, Prompt]:
+    return dict(_bundled("training.txt").lines())
+
+
+def evaluation_prompts() -> dict[str, Prompt]:
+    return dict(_bundled("evaluation.txt").lines())
+
+
+def question_source() -> Source:
+    return _bundled("questions.jsonl")
+
+
 def scale_texts() -> list[str]:
     return [line for _, line in _bundled("scale.txt").lines()]
 

@@ -1,6 +1,7 @@
 """Files of prompts: one on each line of plain text, or records with a `prompt`."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import Field
@@ -26,10 +27,11 @@ class _Entry(Value):
     system: str | None = None
 
 
-def parse_prompts(source: Source) -> dict[str, Prompt]:
-    """Each prompt under its place in the file."""
+def parse_prompts(source: Source, check_tags: Callable[[Any], None] = lambda tags: None) -> dict[str, Prompt]:
+    """Each prompt under its place in the file. `check_tags` sees whatever stands beside a prompt."""
     if _holds_records(source):
-        prompts = {place: _prompt(place, record) for place, record in records_of(source, required=[["prompt"]])}
+        records = records_of(source, [["prompt"]], check_tags)
+        prompts = {place: _prompt(place, record, check_tags) for place, record in records}
     else:
         prompts = {place: line.strip() for place, line in source.lines()}
     if not prompts:
@@ -44,9 +46,10 @@ def _holds_records(source: Source) -> bool:
     return bool(_OPENS_JSON.match(text) or _HEADER.search("\n".join(text[:4096].split("\n")[:ROWS_ABOVE_THE_HEADER])))
 
 
-def _prompt(place: str, record: Any) -> Prompt:
+def _prompt(place: str, record: Any, check_tags: Callable[[Any], None]) -> Prompt:
     with located(place):
         fields = {"prompt": record} if isinstance(record, str) else fields_of(record)
+        check_tags({name: value for name, value in fields.items() if name not in ("prompt", "messages", "system")})
         conversation = isinstance(fields.get("messages"), list) or ("messages" in fields and "prompt" not in fields)
         entry = _Entry.model_validate(fields | {"prompt": fields["messages"]} if conversation else fields)
     prompt: Prompt = entry.model_dump()["prompt"]

@@ -1,8 +1,16 @@
 """Every kind of artifact, in the order that a report shows them."""
 
 from dlm.alignment.artifacts import AlignmentArtifact
-from dlm.steering.artifacts import SweepArtifact, VectorArtifact
+from dlm.steering.artifacts import EvaluationArtifact, SweepArtifact, VectorArtifact
 from dlm.studies.artifacts import StudyArtifact
 from dlm.verification.artifacts import SampleArtifact, VerdictArtifact
 
-KINDS = (StudyArtifact, SweepArtifact, VerdictArtifact, AlignmentArtifact, VectorArtifact, SampleArtifact)
+KINDS = (
+    EvaluationArtifact,
+    StudyArtifact,
+    SweepArtifact,
+    VerdictArtifact,
+    AlignmentArtifact,
+    VectorArtifact,
+    SampleArtifact,
+)

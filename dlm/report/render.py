@@ -17,9 +17,9 @@ from dlm.errors import DlmError
 from dlm.files.envelope import Artifact
 from dlm.report import tables
 from dlm.report.collection import Collection
-from dlm.report.steering_figures import draw_scaling, draw_sweep
+from dlm.report.steering_figures import draw_evaluation, draw_scaling, draw_sweep
 from dlm.report.text_figures import draw_alignment, draw_verdict, heat_of
-from dlm.steering.artifacts import SweepArtifact
+from dlm.steering.artifacts import EvaluationArtifact, SweepArtifact
 from dlm.verification.artifacts import VerdictArtifact
 
 Drawing = Callable[[FigureBase], None]
@@ -59,6 +59,7 @@ def render_page(collection: Collection) -> bytes:
         replies=lambda verdict: [list(group) for _, group in groupby(verdict.positions, lambda p: p.record)],
         scaling=_embedded(draw_scaling),
         sweep_figure=_embedded(draw_sweep),
+        evaluation_figure=_embedded(draw_evaluation),
         verdict_figure=_embedded(partial(draw_verdict, with_reply=False)),
         alignment_figure=_embedded(draw_alignment),
     )
@@ -68,6 +69,8 @@ def render_page(collection: Collection) -> bytes:
 def _drawing(artifact: Artifact) -> Drawing | None:
     if isinstance(artifact, SweepArtifact) and artifact.curve:
         return partial(draw_sweep, sweep=artifact)
+    if isinstance(artifact, EvaluationArtifact):
+        return partial(draw_evaluation, evaluation=artifact)
     if isinstance(artifact, VerdictArtifact):
         return partial(draw_verdict, verdict=artifact)
     return partial(draw_alignment, alignment=artifact) if isinstance(artifact, AlignmentArtifact) else None

@@ -1,4 +1,4 @@
-"""The scaling figure, and one sweep's curve."""
+"""The scaling figure, one sweep's curve, and an evaluation's measures."""
 
 import math
 import re
@@ -9,12 +9,14 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from dlm.steering.artifacts import SweepArtifact
+from dlm.report.tables import EVALUATION_MEASURES
+from dlm.steering.artifacts import EvaluationArtifact, SweepArtifact
 from dlm.steering.schema import PUBLISHED_KAPPAS
 from dlm.studies.schema import Curve
 
 _SUFFIXES = re.compile(r"(_(formal|polite|negtone|ita|alt|n\d+|rnd\d+|shuf\d+|Lf?[\d.]+|neg))+$")
 MARKERS = {"trait": "o", "random": "x", "shuffled": "+", "beyond the range": "^"}
+CONDITION_COLOURS = {"plain": "0.7", "prompt": "C4", "vector": "C2", "both": "C0"}
 
 
 def draw_scaling(figure: FigureBase, curves: Sequence[Curve]) -> None:
@@ -64,11 +66,29 @@ def draw_sweep(figure: FigureBase, sweep: SweepArtifact) -> None:
         if sweep.prompted:
             panels[1].axhline(sweep.prompted.tone, color="C4", linestyle="-.", label="system prompt")
     for axes in panels:
-        if sweep.budget and sweep.recommended:
-            named = axes is fluency
+        named = axes is fluency
+        if sweep.budget:
             axes.axvline(sweep.budget.kappa, color="C3", label=f"budget ({sweep.budget.limited_by})" * named)
+        if sweep.recommended:
             axes.axvline(sweep.recommended.kappa, color="C1", linestyle="--", label="recommended" * named)
     panels[-1].set_xlabel(f"strength κ (s = {sweep.scale_clean:.4g})")
     if kappas[-1] > 4:
         fluency.set_xscale("symlog", linthresh=1)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
+
+
+def draw_evaluation(figure: FigureBase, evaluation: EvaluationArtifact) -> None:
+    names = [each.name for each in evaluation.conditions]
+    colours = [CONDITION_COLOURS[name] for name in names]
+    for axes, (measure, spec) in zip(figure.subplots(3, 2, sharey=True).flat, EVALUATION_MEASURES.items(), strict=True):
+        estimates = [getattr(each, measure) for each in evaluation.conditions]
+        axes.barh(names, [each.value for each in estimates], color=colours)
+        axes.hlines(names, *np.array([each.interval for each in estimates], float).T, color="0.15", linewidth=1)
+        axes.set_title(measure, loc="left", fontsize="medium")
+        if measure == "damage":
+            axes.axvline(1, color="C3", linestyle=":")
+        if spec.endswith("%"):
+            axes.set_xlim(0, 1)
+            axes.xaxis.set_major_formatter(StrMethodFormatter("{x:.0%}"))
+    axes.invert_yaxis()
+    figure.suptitle(evaluation.conclusion.capitalize())

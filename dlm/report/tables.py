@@ -1,9 +1,65 @@
-"""A study's summary as text, for the terminal and the page alike."""
+"""Results as text, for the terminal and the page alike."""
 
+import textwrap
+from collections.abc import Sequence
+
+from dlm.steering.artifacts import EvaluationArtifact, VectorArtifact
+from dlm.steering.schema import Direction, Estimate, HeldOut
 from dlm.studies.artifacts import StudyArtifact
-from dlm.studies.schema import Estimate
 
 STUDY_COLUMNS = ("model", "layer", "s", "boundary", "κ", "ρ_sem", "shuffled/random")
+EVALUATION_MEASURES = {
+    "trait": ".2f",
+    "damage": ".2f",
+    "relevance": ".2f",
+    "tokens": ".0f",
+    "refusals": ".0%",
+    "ability": ".0%",
+}
+EVALUATION_KEY = (
+    "In brackets, 95% intervals. Damage above 1 is broken text. Relevance is how much better a reply fits its own "
+    "prompt than another, in nats a token. Ability is the share of factual questions answered right."
+)
+
+
+def layers_of(directions: Sequence[Direction]) -> str:
+    layers = [found.layer or 0 for found in directions]
+    if len(layers) > 2 and layers == [*range(layers[0], layers[-1] + 1)]:
+        return f"layers {layers[0]} to {layers[-1]}"
+    return f"layer{'s' * (len(layers) > 1)} {', '.join(map(str, layers))}"
+
+
+def held_out_line(check: HeldOut) -> str:
+    away = "" if check.away_accuracy is None else f", and {check.away_accuracy:.0%} when steered away"
+    return (
+        f"The vector {'works' if check.helps else 'does nothing'} on {check.pairs} held-out pairs: the steered model "
+        f"prefers the chosen side in {check.accuracy:.0%}, against {check.plain_accuracy:.0%} unsteered{away}."
+    )
+
+
+def training_line(vector: VectorArtifact) -> str:
+    assert vector.training
+    return (
+        f"Trained at {layers_of(vector.directions)}, to κ = {vector.training.kappa:.3g}. In {vector.training.steps} "
+        f"steps the held-out loss fell from {vector.training.plain_loss:.3g} to {vector.training.loss:.3g}."
+    )
+
+
+def conclusion_of(evaluation: EvaluationArtifact) -> str:
+    return f"{evaluation.conclusion.capitalize()}: {evaluation.reason}."
+
+
+def setting_of(evaluation: EvaluationArtifact) -> str:
+    strength = "as it was exported" if evaluation.kappa is None else f"at κ = {evaluation.kappa:.3g}"
+    rival = f' The prompt is "{textwrap.shorten(evaluation.instruction, 80)}"' if evaluation.instruction else ""
+    return f"The vector {strength}, on {len(evaluation.prompts)} unseen prompts.{rival}"
+
+
+def evaluation_rows(evaluation: EvaluationArtifact) -> list[tuple[str, ...]]:
+    return [
+        (measure, *(_with_interval(getattr(each, measure), spec) for each in evaluation.conditions))
+        for measure, spec in EVALUATION_MEASURES.items()
+    ]
 
 
 def study_rows(study: StudyArtifact) -> list[tuple[str, ...]]:
@@ -29,7 +85,7 @@ def _figure(value: float | None, spec: str = ".2f") -> str:
     return "beyond" if value is None else format(value, spec)
 
 
-def _with_interval(estimate: Estimate | None) -> str:
+def _with_interval(estimate: Estimate | None, spec: str = ".2f") -> str:
     if estimate is None:
         return "-"
-    return f"{_figure(estimate.value)} ({' to '.join(map(_figure, estimate.interval))})"
+    return f"{_figure(estimate.value, spec)} ({' to '.join(_figure(end, spec) for end in estimate.interval)})"

@@ -28,10 +28,14 @@ def nll_boundary(kappas: ArrayLike, nll: Floats, tau: float) -> Floats:
     return first_crossing(kappas, nll - nll[..., :1] - math.log(tau))
 
 
+def resampling_weights(items: int, resamples: int = RESAMPLES) -> Floats:
+    """`[resamples, items]`: how often each item is drawn, with replacement."""
+    return np.random.default_rng(0).multinomial(items, np.full(items, 1 / items), resamples).astype(float)
+
+
 def resampled_means(sums: Floats, counts: Floats) -> Floats:
     """From `[strengths, prompts]` totals, `[resamples, strengths]` means over prompts drawn with replacement."""
-    prompts = sums.shape[1]
-    weights = np.random.default_rng(0).multinomial(prompts, np.full(prompts, 1 / prompts), RESAMPLES)
+    weights = resampling_weights(sums.shape[1])
     return np.asarray((weights @ sums.T) / (weights @ counts.T))
 
 

@@ -46,7 +46,7 @@ def find_direction(differences: Floats, method: Method = "svd", layer: int | Non
     if np.linalg.norm(mean) <= CANCELLED * np.linalg.norm(stack, axis=1).mean() or abs(cosine) < MIN_SIGN_COSINE:
         raise UnstableSignError(
             "the pairs pull in opposite directions, so the sign is unstable",
-            "Check for pairs with chosen and rejected swapped, or for a mix of traits",
+            "Check for swapped sides or a mix of traits, or try --method train",
         )
     direction = np.sign(cosine) * direction / np.linalg.norm(direction)
     others = stack.sum(axis=0) - stack if len(stack) > 1 else stack

@@ -9,6 +9,7 @@ from dlm.datatypes import Progress, silent
 from dlm.engine.model import Model
 from dlm.engine.request import Sampling
 from dlm.messages import Prompt
+from dlm.steering.damage import DamageMeter
 from dlm.steering.direction import unit_shifts
 from dlm.steering.judge import Judge
 from dlm.steering.limits import boundary, first_limit
@@ -36,17 +37,18 @@ def swings(
         for found in candidates
         for sign in (1, -1)
     ]
-    affordable = dict(run_together(model, [_affordable(each) for each in trials], progress))
+    meter, asked = DamageMeter(model, encoded), [*prompts.values()]
+    affordable = dict(run_together(model, [_affordable(each, meter) for each in trials], progress))
     scores = [
-        np.interp(affordable[index], each.kappas, each.judged(model.tokenizer, judge).mean(axis=1))
+        np.interp(affordable[index], each.kappas, judge.score(each.transcripts(model.tokenizer, asked)).mean(axis=1))
         for index, each in enumerate(trials)
     ]
-    return [float(toward - away) for toward, away in zip(scores[::2], scores[1::2], strict=True)]
+    return [judge.sign * float(toward - away) for toward, away in zip(scores[::2], scores[1::2], strict=True)]
 
 
-def _affordable(trials: Trials) -> Search[float]:
+def _affordable(trials: Trials, meter: DamageMeter) -> Search[float]:
     for wave in WAVES:
         yield from trials.run(dict.fromkeys(wave, 1))
-        if math.isfinite(limit := min(boundary(trials, COST_TAU), first_limit(trials)[1])):
-            return limit
-    return trials.kappas[-1]
+        if (limit := min(boundary(trials, COST_TAU), first_limit(trials, meter)[1])) < trials.kappas[-1]:
+            break
+    return limit

@@ -1,6 +1,7 @@
 """From pairs and a model to a direction at each layer, in one pass."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,10 +9,60 @@ from dlm.datatypes import Floats, Progress, silent
 from dlm.engine.model import Model
 from dlm.engine.reading import read_states
 from dlm.errors import DlmError
+from dlm.steering.choices import in_own_words, mirrored_groups
 from dlm.steering.direction import Method, UnstableSignError, find_direction
 from dlm.steering.pairs import Pair
 from dlm.steering.pooling import DEFAULT_POOLING, Pooled, Pooling, pooled_sides
-from dlm.steering.schema import Extraction, Scale
+from dlm.steering.schema import Direction, Extraction, Scale
+
+
+@dataclass(frozen=True)
+class Differences:
+    """Each pair's chosen state less its rejected one."""
+
+    pairs: Sequence[Pair]
+    scales: dict[int, Scale]
+    states: Floats
+    """`[layers, pairs, width]`, with NaN where a side has only sinks."""
+    length_gaps: Floats
+    unused: frozenset[int] = frozenset()
+
+    def without(self, pairs: Sequence[Pair]) -> "Differences":
+        """And without their copies."""
+        texts = {str(side) for pair in pairs for side in pair.sides}
+        unused = {at for at, pair in enumerate(self.pairs) if {*map(str, pair.sides)} <= texts}
+        return replace(self, unused=frozenset(unused))
+
+    def direction(self, layer: int, method: Method) -> Direction:
+        stack = np.nan_to_num(self.states[[*self.scales].index(layer)])
+        used = [at for at in range(len(self.pairs)) if at not in self.unused]
+        fitted = stack[used]
+        for group, mirror in mirrored_groups([self.pairs[at] for at in used]):
+            # What the two groups do not share is the answer itself, such as Yes against No.
+            answer = (fitted[group].mean(axis=0) - fitted[mirror].mean(axis=0)) / 2
+            fitted[group] -= answer
+            fitted[mirror] += answer
+        found, agreement = find_direction(fitted, method, layer), np.zeros(len(self.pairs))
+        agreement[used] = found.agreement
+        return found.model_copy(update={"scale_clean": self.scales[layer].scale_clean, "agreement": agreement.tolist()})
+
+    def extraction(self, method: Method, skip_unstable: bool) -> Extraction:
+        directions, unstable = [], {}
+        for layer in self.scales:
+            try:
+                directions.append(self.direction(layer, method))
+            except UnstableSignError as error:
+                unstable[layer] = error.at(f"layer {layer}")
+        if unstable and not (skip_unstable and directions):
+            raise next(iter(unstable.values()))
+        return Extraction(
+            n_pairs=len(self.pairs),
+            directions=directions,
+            method=method,
+            unstable_layers=list(unstable),
+            sink_pairs=np.flatnonzero(np.isnan(self.states[..., 0]).any(axis=0)).tolist(),
+            length_gap=self.length_gaps.mean(),
+        )
 
 
 def extract(
@@ -24,31 +75,21 @@ def extract(
     progress: Progress = silent,
 ) -> Extraction:
     """A direction at each layer of `scales`."""
+    worded = [in_own_words(pair) for pair in pairs]
+    return read_differences(model, worded, scales, pooling, progress).extraction(method, skip_unstable)
+
+
+def read_differences(
+    model: Model, pairs: Sequence[Pair], scales: dict[int, Scale], pooling: Pooling, progress: Progress = silent
+) -> Differences:
     if not pairs:
         raise DlmError("there are no pairs", "Give at least one")
     sides = [side for number, pair in enumerate(pairs, 1) for side in _sides(model, pair, number, pooling)]
-    differences = _pooled_differences(model, sides, scales, progress)
-    sunk = np.isnan(differences[..., 0])
-    if sunk.all(axis=1).any():
+    states = _pooled_differences(model, sides, scales, progress)
+    if np.isnan(states[..., 0]).all(axis=1).any():
         raise DlmError("every pair has a reply of only attention-sink tokens", "Give each reply a few words")
-    differences[sunk] = 0
-    directions, unstable = [], {}
-    for (layer, scale), stack in zip(scales.items(), differences, strict=True):
-        try:
-            found = find_direction(stack, method, layer)
-            directions.append(found.model_copy(update={"scale_clean": scale.scale_clean}))
-        except UnstableSignError as error:
-            unstable[layer] = error.at(f"layer {layer}")
-    if unstable and not (skip_unstable and directions):
-        raise next(iter(unstable.values()))
-    lengths = np.array([len(side.passage.ids) - side.passage.start for side in sides])
-    return Extraction(
-        n_pairs=len(pairs),
-        directions=directions,
-        unstable_layers=list(unstable),
-        sink_pairs=np.flatnonzero(sunk.any(axis=0)).tolist(),
-        length_gap=np.mean(lengths[::2] - lengths[1::2]),
-    )
+    lengths = np.array([len(side.passage.ids) - side.passage.start for side in sides], float)
+    return Differences(pairs, scales, states, lengths[::2] - lengths[1::2])
 
 
 def _sides(model: Model, pair: Pair, number: int, pooling: Pooling) -> Sequence[Pooled]:

@@ -6,13 +6,14 @@ import numpy as np
 
 from dlm.datatypes import Floats
 from dlm.steering.boundary import first_crossing, nll_boundary, resampled_means
+from dlm.steering.damage import SYMPTOMS, DamageMeter, Symptoms
+from dlm.steering.schema import Limit
 from dlm.steering.searches import Search
 from dlm.steering.trials import Trials
 
-# NLL falls in a loop and says nothing of silence, so these are watched too: the rise allowed over strength 0.
-DEGENERATION_MARGINS = {"repetition": 0.15, "early_stops": 0.25}
-
 WAVES = ((0.0, 0.15, 0.3, 0.45, 0.6, 0.8), (1.0, 1.25, 1.5), (2.0, 2.6, 3.4), (4.5, 6.0, 8.0), (11.0, 16.0))
+# In multiples of the strength that training arrived at.
+TRAINED_WAVES = ((0.0, 0.65, 0.85, 1.0, 1.2), (1.5,), (2.1,), (3.0,), (4.5, 7.0))
 MIN_KAPPA = 0.001
 RESOLUTION = 1.05
 MAX_ROUNDS = 10
@@ -28,36 +29,42 @@ def resampled_nll(trials: Trials) -> Floats:
     return resampled_means(trials.column("nll_by_prompt"), trials.column("tokens_by_prompt"))
 
 
-def first_limit(trials: Trials) -> tuple[str, float]:
-    """Which limit comes first, and at what strength: infinity if none is within the range."""
-    limits = {"nll": boundary(trials, 2)}
-    for measure, margin in DEGENERATION_MARGINS.items():
-        rates = trials.column(measure)
-        limits[measure] = float(first_crossing(trials.kappas, rates - rates[0] - margin))
-    return min(limits.items(), key=lambda limit: limit[1])
+def symptoms_of(trials: Trials, meter: DamageMeter) -> Symptoms:
+    """At each strength, and last those of the instructed replies, if there are any."""
+    groups = [trial.replies for trial in (*trials.by_kappa.values(), trials.prompted) if trial.draws]
+    return meter.symptoms(groups, trials.sampling.max_tokens)
 
 
-def holds_up(trials: Trials, kappa: float) -> bool:
-    trial, baseline = trials.by_kappa[kappa], trials.by_kappa[0]
-    margins = {"nll": math.log(2), **DEGENERATION_MARGINS}
-    return all(getattr(trial, name) - getattr(baseline, name) <= margin for name, margin in margins.items())
+def damage_shares(trials: Trials, meter: DamageMeter, weights: Floats | None = None) -> Floats:
+    """`[strengths, symptoms]`, where 1 is the limit, after a first axis of resamples if there are weights."""
+    shares = meter.shares(symptoms_of(trials, meter).levels(weights), [0, -1] if trials.instructed else [0])
+    return shares[..., : len(trials.kappas), :]
 
 
-def climb(trials: Trials) -> Search[None]:
-    """Raise the strength until both boundaries are passed, or the waves run out."""
-    for wave in WAVES:
-        yield from trials.run(dict.fromkeys(wave, 1))
-        if math.isfinite(boundary(trials, 3)):
+def first_limit(trials: Trials, meter: DamageMeter) -> tuple[Limit, float]:
+    """Which limit comes first, and at what strength."""
+    crossings = first_crossing(trials.kappas, damage_shares(trials, meter).T - 1)
+    if np.isinf(crossings).all():
+        return "range", trials.kappas[-1]
+    return SYMPTOMS[crossings.argmin()], float(crossings.min())
+
+
+def climb(trials: Trials, meter: DamageMeter, trained_kappa: float | None) -> Search[None]:
+    """Raise the strength until both boundaries and a limit are passed, or the waves run out."""
+    for wave in TRAINED_WAVES if trained_kappa else WAVES:
+        yield from trials.run({float(f"{step * (trained_kappa or 1):.3g}"): 1 for step in wave})
+        if math.isfinite(boundary(trials, 3)) and first_limit(trials, meter)[0] != "range":
             return
 
 
-def refine(trials: Trials) -> Search[None]:
+def refine(trials: Trials, meter: DamageMeter) -> Search[None]:
     """Close in on each crossing until the strengths on its two sides are within the resolution."""
     draws = _draws_needed(trials)
     for _ in range(MAX_ROUNDS):
         wanted = {0.0: draws} if len(trials.by_kappa[0].draws) < draws else {}
         wanted |= dict.fromkeys(_closer_to(boundary(trials, 3), trials.kappas), 1)
-        for crossing in (boundary(trials, 2), first_limit(trials)[1]):
+        limit, budget = first_limit(trials, meter)
+        for crossing in (boundary(trials, 2), math.inf if limit == "range" else budget):
             wanted |= dict.fromkeys(_closer_to(crossing, trials.kappas), draws)
         if not wanted:
             return

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,9 @@ from pydantic import field_validator
 
 from dlm.datatypes import Value
 from dlm.errors import DlmError
+from dlm.messages import Prompt
+
+SHORT_ANSWER_CHARACTERS = 20
 
 # `policy: safety`, `policy = [tone, safety]`, `Policy_Safety`, `safety-policy`; not `policy: tone, topic: safety`.
 _SAFETY_POLICY = re.compile(r"polic(y|ies)([\W_]*|[\"'\s]*[:=][^:=]{0,200}?(?<![a-z]))safety|safety[\s_-]*policy")
@@ -28,6 +31,10 @@ class Pair(Value):
     source: str = ""
     """Where the pair came from, for messages."""
 
+    @property
+    def sides(self) -> tuple[tuple[Prompt, str], tuple[Prompt, str]]:
+        return (self.prompt, self.chosen), (self.rejected_prompt or self.prompt, self.rejected)
+
     @field_validator("chosen", "rejected")
     @classmethod
     def _has_text(cls, reply: str) -> str:
@@ -40,6 +47,14 @@ class Pair(Value):
     def _is_not_safety(cls, tags: Any) -> Any:
         refuse_safety(tags)
         return tags
+
+
+def has_short_answers(pairs: Sequence[Pair]) -> bool:
+    """Whether they are questions with answers of a few words, which say nothing of how a whole reply should read."""
+    short = [
+        bool(pair.prompt) and all(len(reply) <= SHORT_ANSWER_CHARACTERS for _, reply in pair.sides) for pair in pairs
+    ]
+    return sum(short) > len(short) / 2
 
 
 def refuse_safety(tags: Any) -> None:

@@ -33,8 +33,7 @@ class Pooled:
 def pooled_sides(
     tokenizer: Tokenizer, pair: Pair, pooling: Pooling, require_room: Callable[[int], None] = lambda tokens: None
 ) -> tuple[Pooled, Pooled]:
-    sides = (pair.prompt, pair.chosen), (pair.rejected_prompt or pair.prompt, pair.rejected)
-    first, second = (tokenizer.encode_example(prompt, reply) for prompt, reply in sides)
+    first, second = (tokenizer.encode_example(prompt, reply) for prompt, reply in pair.sides)
     require_room(max(len(first.ids), len(second.ids)))
     replies = [list(passage.ids[passage.start :]) for passage in (first, second)]
     if not all(replies):

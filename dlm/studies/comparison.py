@@ -6,8 +6,8 @@ import numpy as np
 
 from dlm.datatypes import Floats
 from dlm.steering.boundary import RESAMPLES, interval, nll_boundary, resampled_means, within_range
-from dlm.steering.schema import Sweep
-from dlm.studies.schema import Estimate, Fit
+from dlm.steering.schema import Estimate, Sweep
+from dlm.studies.schema import Fit
 
 
 def median_boundary(sweeps: Sequence[Sweep]) -> Estimate:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, JsonValue, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, Field, JsonValue, NonNegativeInt, PositiveInt, field_validator
 
 from dlm.datatypes import Value
 from dlm.engine.model import Runtime
@@ -14,7 +14,7 @@ from dlm.errors import DlmError, summarise
 from dlm.files.outside_json import MAX_NESTING, parsing, too_deep
 from dlm.files.source import Source, fields_of, located
 from dlm.files.tags import name_of
-from dlm.steering.jobs.judges import DEFAULT_JUDGE
+from dlm.steering.jobs.judges import DEFAULT_JUDGE, is_command
 from dlm.steering.jobs.sweep import Variant
 from dlm.steering.sweep import SamplingSettings
 
@@ -52,6 +52,13 @@ class Common(_Table, SamplingSettings):
     fine: bool = False
     n_prompts: PositiveInt | None = Field(default=None, le=32)
     judge: str = DEFAULT_JUDGE
+
+    @field_validator("judge")
+    @classmethod
+    def _runs_no_command(cls, judge: str) -> str:
+        if is_command(judge):
+            raise ValueError("is a command, and dlm runs none that a file names")
+        return judge
 
 
 class Variants(_Table):

@@ -4,18 +4,7 @@ from pydantic import PositiveFloat
 
 from dlm.datatypes import Value
 from dlm.steering.artifacts import SweepArtifact
-from dlm.steering.schema import Interval
-
-
-class Estimate(Value):
-    """A value that lies beyond the range that was swept is None."""
-
-    value: float | None
-    interval: Interval
-
-    def times(self, factor: float) -> "Estimate":
-        value, low, high = (None if each is None else each * factor for each in (self.value, *self.interval))
-        return Estimate(value=value, interval=(low, high))
+from dlm.steering.schema import Estimate, Interval
 
 
 class Fit(Value):

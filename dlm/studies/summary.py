@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dlm.files.envelope import Provenance
 from dlm.steering.artifacts import SweepArtifact
 from dlm.steering.jobs.sweep import Variant
-from dlm.steering.schema import PUBLISHED_KAPPAS
+from dlm.steering.schema import PUBLISHED_KAPPAS, Estimate
 from dlm.studies.artifacts import StudyArtifact
 from dlm.studies.comparison import boundary_ratio, log_log_fit, median_boundary
-from dlm.studies.schema import Curve, Estimate, ModelSummary
+from dlm.studies.schema import Curve, ModelSummary
 
 Curves = Sequence[tuple[Variant, SweepArtifact]]
 

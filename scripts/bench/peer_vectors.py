@@ -1,4 +1,4 @@
-"""The peers' vectors for the bundled `tone` pairs, by their own defaults: peer_vectors.py MODEL FOLDER"""
+"""The peers' vectors by their own recipes: peer_vectors.py MODEL FOLDER PAIRS [INSTRUCTION]"""
 
 import json
 import sys
@@ -7,12 +7,16 @@ from pathlib import Path
 import repeng
 import steering_vectors
 import theirs
-import workload
+
+REQUEST = "Tell me something."
 
 name, folder = sys.argv[1], Path(sys.argv[2])
 model, tokenizer = theirs.load(name, "float32", "right")
-pairs = [json.loads(line) for line in (workload.ROOT / "corpora/en/tone.jsonl").read_text("utf-8").splitlines()]
-texts = [[theirs.rendered(tokenizer, pair["prompt"]) + pair[side] for side in ("chosen", "rejected")] for pair in pairs]
+pairs = [json.loads(line) for line in Path(sys.argv[3]).read_text("utf-8").splitlines()]
+texts = [
+    [theirs.rendered(tokenizer, pair.get("prompt", REQUEST)) + pair[side] for side in ("chosen", "rejected")]
+    for pair in pairs
+]
 depth = model.config.num_hidden_layers
 
 # steering-vectors leaves the layer to the user, and repeng's README steers a band of upper-middle layers.
@@ -24,5 +28,10 @@ repeng.ControlVector(model.config.model_type, directions).export_gguf(folder / "
 
 tokenizer.padding_side = "left"
 band = range(depth - 17, depth - 4)
+if instruction := " ".join(sys.argv[4:]):
+    # As repeng's README has it: the same few words of a reply, under the two personas.
+    asked = [theirs.rendered(tokenizer, f"{lead} {REQUEST}") for lead in (instruction, "Answer as you usually do.")]
+    openings = [" ".join(pair["rejected"].split()[:words]) for pair in pairs for words in (1, 2, 4, 7)]
+    texts = [[prompt + opening for prompt in asked] for opening in openings]
 entries = [repeng.DatasetEntry(*both) for both in texts]
 repeng.ControlVector.train(model, tokenizer, entries, hidden_layers=band).export_gguf(folder / "repeng.gguf")

@@ -14,10 +14,16 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 MARKUP = "<img src=x onerror=document.title=1></td><script>document.title=1</script> $\\frac{$"
 
 
+def without_new_keys(now, then):
+    if isinstance(then, dict):
+        return {key: without_new_keys(now[key], value) for key, value in then.items()}
+    return [without_new_keys(*both) for both in zip(now, then, strict=True)] if isinstance(then, list) else now
+
+
 def test_every_stored_example_opens_whole():
     for name, artifact in dlm.collect(sorted(EXAMPLES.iterdir())).artifacts:
         stored = json.loads((EXAMPLES / name).read_bytes())
-        assert {key: value for key, value in json.loads(artifact.to_json()).items() if key in stored} == stored
+        assert without_new_keys(json.loads(artifact.to_json()), stored) == stored
     assert len(list(EXAMPLES.iterdir())) == 6
 
 

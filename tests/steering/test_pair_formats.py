@@ -135,9 +135,14 @@ def test_text_that_already_holds_the_template_is_not_wrapped_again(model):
     assert model.tokenizer.inner.decode(side.passage.ids) == "<s>user: Hi</s>assistant: Yes"
 
 
-def test_two_instructions_make_the_pairs_and_auto_picks_the_best_swing(cli, checkpoint):
-    flags = ["--instructions", "BE FORMAL", "be casual", "--layer", "auto", "--method", "mean", "--json"]
+def test_two_instructions_make_the_pairs(cli, checkpoint):
+    flags = ["--instructions", "BE FORMAL", "be casual", "--judge", "none", "--method", "mean", "--json"]
     vector = cli("extract", "-m", checkpoint(ascii_only=True), *flags).json
     assert (vector["n_pairs"] > 24, vector["trait"]["instructions"]) == (True, ["BE FORMAL", "be casual"])
+    assert vector["method"] == "mean"
+
+
+def test_auto_picks_the_best_swing(cli, checkpoint):
+    vector = cli("extract", "-m", checkpoint(ascii_only=True), "--trait", "formal", "--layer", "auto", "--json").json
     swings = vector["swing_by_layer"]
     assert [str(found["layer"]) for found in vector["directions"]] == [max(swings, key=swings.get)]

@@ -10,9 +10,6 @@ from safetensors.torch import load_file, save_file
 
 import dlm
 from dlm.steering.boundary import nll_boundary
-from dlm.steering.jobs.judges import DEFAULT_JUDGE, make_judge
-from dlm.steering.recommendation import gentlest
-from dlm.steering.schema import Trait
 
 QUICK = ["--max-tokens", 8, "--n-prompts", 3, "--judge", "none", "--json"]
 
@@ -100,12 +97,6 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
-def test_the_recommendation_is_the_gentlest_with_most_of_the_gain():
-    tones = np.array([0, 0.5, 1, 0.9, 5])[:, None] + np.random.default_rng(0).normal(0, 0.001, (5, 8))
-    assert gentlest([0, 1, 2, 3, 4], tones, budget=3.5) == (pytest.approx(1.6, abs=0.01), "tone")
-    assert gentlest([0, 1, 2, 3, 4], -tones, budget=3) == (1.5, "half_budget")
-
-
 def test_greedy_gpt2_s_budget_lies_before_its_loops(gpt2):
     variant = dlm.Variant(random=0, temperature=0, kappas=(0.3, 0.6, 1.0, 4.0), n_prompts=8, judge="none")
     sweep = dlm.run_sweep(gpt2, variant)
@@ -120,23 +111,6 @@ def test_tone_steers_a_real_chat_model_away_from_the_trait_and_stays_fluent(smol
     assert (sweep.prompted.instruction.count("negative"), sweep.prompted.nll > 0) == (1, True)
     assert sweep.recommended.holds_on_long_replies
     assert sweep.recommended.kappa < sweep.kappa_tau2 < 1.5
-
-
-@pytest.mark.parametrize(
-    ("name", "italian", "texts"),
-    [
-        (DEFAULT_JUDGE, True, ["Che film meraviglioso, lo adoro!", "Che film orribile, lo detesto."]),
-        (
-            "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-            False,
-            ["A lovely film.", "A dire film."],
-        ),
-    ],
-)
-def test_judges_rank_unseen_text(name, italian, texts):
-    _, judge = make_judge(name, Trait.of("tone", dlm.PairSet.bundled("tone", italian).pairs), dlm.Runtime())
-    good, bad = judge(texts)
-    assert good > 0.5 > bad
 
 
 def test_kappa_is_the_same_on_a_model_whose_activations_are_a_thousand_times_larger(cli, checkpoint):

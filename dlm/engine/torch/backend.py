@@ -30,7 +30,7 @@ class TorchBackend(HookedBackend):
         self._config, self._dtype = self.module.config.get_text_config(), getattr(torch, placement.dtype)
         self.may_pack = may_pack(self._config)
         parameters = inspect.signature(self.module.forward).parameters
-        self._cache_argument = next((n for n in ("cache", "cache_params") if n in parameters), "past_key_values")
+        self.cache_argument = next((n for n in ("cache", "cache_params") if n in parameters), "past_key_values")
         for block in blocks:
             block.register_forward_pre_hook(_for_any_rows, with_kwargs=True)
 
@@ -55,7 +55,7 @@ class TorchBackend(HookedBackend):
 
     @torch.inference_mode()
     def _forward(self, tokens: torch.Tensor, cache: Any, **inputs: Any) -> torch.Tensor:
-        cached = {} if cache is None else {self._cache_argument: cache}
+        cached = {} if cache is None else {self.cache_argument: cache}
         logits: torch.Tensor = self.module(tokens, use_cache=bool(cached), **cached, **inputs).logits
         return logits.to(self.module.device, torch.float32)
 

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ class PrepackedLinear(torch.nn.Module):
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
         weight, bias = weight.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
-        self._dtype = dtype
+        self._dtype, self._inputs = dtype, weight.shape[1]
         if dtype == torch.float32 and _fits_float16(weight):
             # The arithmetic is still float32, and a step of decoding reads half as many bytes.
             self._multiply = _from_float16(weight, bias)
@@ -30,9 +30,33 @@ class PrepackedLinear(torch.nn.Module):
             )
 
     def forward(self, inputs: torch.Tensor) -> Any:
+        if inputs.requires_grad and torch.is_grad_enabled():
+            return _Differentiable.apply(inputs, self)  # type: ignore[no-untyped-call]
         if inputs.dtype == self._dtype:
             return self._multiply(inputs)
         return self._multiply(inputs.float()).to(inputs.dtype)
+
+    @cached_property
+    def transposed(self) -> "PrepackedLinear":
+        """For the backward pass. Only the packed weights are kept, so multiplying by the identity reads them back."""
+        outputs = self._multiply(torch.eye(self._inputs + 1, self._inputs, dtype=self._dtype))
+        return PrepackedLinear(outputs[:-1] - outputs[-1], None, self._dtype)
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: torch.Tensor, layer: PrepackedLinear) -> Any:
+        context.layer = layer
+        return layer(inputs)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> Any:
+        return context.layer.transposed(gradient.contiguous()), None
+
+
+def forget_transposes(model: torch.nn.Module) -> None:
+    for layer in model.modules():
+        vars(layer).pop("transposed", None)
 
 
 def _from_float16(weight: torch.Tensor, bias: torch.Tensor | None) -> Callable[[torch.Tensor], Any]:
@@ -81,7 +105,7 @@ class Part(torch.nn.Module):
 
 
 def prepacked_if_possible(load: Callable[[], Any], widen: bool) -> Any:
-    """The loaded model, packed if it runs on an x86 CPU. A packed model takes no gradients.
+    """The loaded model, packed if it runs on an x86 CPU. Its weights then take no gradients.
 
     A CPU without bfloat16 may `widen` it: 16-bit products are summed in float32 anyway, so the results are
     those of bfloat16 at the speed of float32.

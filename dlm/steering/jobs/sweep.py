@@ -7,20 +7,24 @@ from pathlib import Path
 from pydantic import Field
 
 from dlm.datatypes import Progress, silent
+from dlm.engine.model import Model
 from dlm.errors import DlmError
 from dlm.files.corpora import probes
 from dlm.files.envelope import Provenance
 from dlm.files.prompts import parse_prompts
 from dlm.files.source import Source
 from dlm.files.tags import name_of, trait_suffix
-from dlm.messages import Prompt
+from dlm.messages import Prompt, all_under
 from dlm.steering.artifacts import SweepArtifact
 from dlm.steering.direction import random_direction, shuffled_direction
-from dlm.steering.jobs.extract import ExtractSettings, PairSet, run_extract
-from dlm.steering.jobs.judges import DEFAULT_JUDGE, make_judge
-from dlm.steering.jobs.vectors import VectorFile
+from dlm.steering.extraction import extract
+from dlm.steering.goal import Goal
+from dlm.steering.jobs.goals import goal_of, length_matters
+from dlm.steering.jobs.judges import DEFAULT_JUDGE, recorded_name
+from dlm.steering.jobs.pair_sets import PairSet
+from dlm.steering.jobs.vectors import VectorFile, prompt_hash
 from dlm.steering.jobs.workbench import Workbench
-from dlm.steering.schema import Direction
+from dlm.steering.schema import Direction, Trait
 from dlm.steering.searches import Search, run_alone
 from dlm.steering.sweep import Subject, SweepSettings, leading_layer, sweep_search
 
@@ -41,6 +45,7 @@ class Variant(SweepSettings):
     n_prompts: int | None = Field(default=None, ge=1)
     judge: str = DEFAULT_JUDGE
     instruction: str | None = None
+    system: str | None = None
     allow_other_model: bool = False
 
     @property
@@ -83,7 +88,11 @@ def sweep_job(
     progress: Progress = silent,
 ) -> Search[SweepArtifact]:
     model = bench.model
-    prompts = _prompts(variant, model.tokenizer.chat, prompt_file)
+    trait = vector.trait if vector else None
+    if "max_tokens" not in variant.model_fields_set:
+        variant = variant.model_copy(update={"max_tokens": _allowance(trait, variant)})
+    system = variant.system or (trait.system if trait else None)
+    prompts = all_under(system, _prompts(variant, model.tokenizer.chat, prompt_file))
     if not variant.predict:
         model.encode_prompts(prompts, variant.max_tokens)  # One that is too long is refused before any work.
     if vector:
@@ -93,21 +102,38 @@ def sweep_job(
     origin = vector or _bundled_vector(bench, variant, progress)
     directions = [_varied(found, variant) for found in origin.scaled(_layer(bench, variant, origin), bench)]
     layer, negative = leading_layer(directions), variant.negative != origin.negative
-    judge_name, judge = make_judge("none" if variant.predict else variant.judge, origin.trait, model.runtime)
-    usual = origin.trait.instruction(negative) if origin.trait and not variant.is_control else None
-    subject = Subject(directions, bench.scales([layer])[layer], judge, negative, variant.instruction or usual)
-    result = yield from sweep_search(model, subject, prompts, variant)
+    goal = Goal() if variant.predict else _goal(model, origin.trait, negative, variant)
+    trained_kappa = origin.trained_kappa if len(directions) == len(origin.directions) else None
+    subject = Subject(directions, bench.scales([layer])[layer], goal, negative, trained_kappa)
+    result = yield from sweep_search(model, subject, prompts, variant, progress)
     sampler = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0}
     settings = variant.model_dump() | sampler | model.tokenizer.settings | {"prompts": [*prompts.values()]}
+    settings |= {"judge": recorded_name(variant.judge), "system": system}
     return SweepArtifact(
         **dict(result),
         tag=variant.tag(model.identity.id, origin.trait.name if origin.trait else Path(origin.source.name).stem),
         model_type=model.identity.model_type,
         quantised=model.identity.quantised,
         trait=origin.trait,
-        judge=judge_name,
+        judge=goal.judge.name if goal.judge else None,
+        seen_prompts=sorted({*origin.seen_prompts, *map(prompt_hash, prompts.values())}),
         provenance=Provenance.of(model.identity, settings, filter(None, [origin.source, prompt_file])),
     )
+
+
+def _allowance(trait: Trait | None, variant: Variant) -> int:
+    """Replies long enough to hold the trait."""
+    if trait and trait.max_tokens:
+        return trait.max_tokens
+    return 2 * variant.max_tokens if length_matters(trait, variant.judge) else variant.max_tokens
+
+
+def _goal(model: Model, trait: Trait | None, negative: bool, variant: Variant) -> Goal:
+    # Reading each reply under the instruction costs a pass, which a sweep that asks only for the boundary is spared.
+    is_wanted = trait and not variant.is_control and (trait.max_tokens or variant.judge.lower() != "none")
+    instruction = variant.instruction or (trait.instruction(negative) if trait and is_wanted else None)
+    questions = trait.sweep_questions if trait else ()
+    return goal_of(model, trait, negative, variant.judge, instruction, variant.max_tokens, questions)
 
 
 def _prompts(variant: Variant, chat: bool, prompt_file: Source | None) -> Mapping[str, Prompt]:
@@ -136,7 +162,7 @@ def _bundled_vector(bench: Workbench, variant: Variant, progress: Progress) -> V
     else:
         key = variant.trait, variant.ita, layer
         if key not in bench.extracted:
-            vector = run_extract(bench, pair_set, ExtractSettings(layers=(layer,)), progress)
+            vector = extract(bench.model, pair_set.pairs, bench.scales([layer]), progress=progress)
             bench.extracted[key] = vector.directions[0]
         found = bench.extracted[key]
     return VectorFile(pair_set.sources[0], [found], trait=pair_set.trait)

@@ -1,8 +1,9 @@
 """Taking a stored vector to a model at some strength, and refusing one that does not belong there."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from dlm.engine.steered import steered
 from dlm.errors import DlmError
 from dlm.files.envelope import parse_artifact
 from dlm.files.source import Source, located
+from dlm.messages import Prompt, last_turn
 from dlm.steering.artifacts import SweepArtifact, VectorArtifact
 from dlm.steering.direction import unit_shifts
 from dlm.steering.jobs.workbench import Workbench
@@ -42,6 +44,10 @@ class Dose:
         return {"file": self.source.name, "kappa": self.kappa, "alpha_by_layer": alphas}
 
 
+def prompt_hash(prompt: Prompt) -> str:
+    return hashlib.sha256(" ".join(last_turn(prompt).casefold().split()).encode()).hexdigest()[:12]
+
+
 def combined(doses: Sequence[Dose]) -> dict[int, Floats]:
     layers = sorted({layer for dose in doses for layer in dose.shifts})
     return {layer: np.sum([d.shifts[layer] for d in doses if layer in d.shifts], axis=0) for layer in layers}
@@ -60,6 +66,11 @@ class VectorFile:
     built_in: dict[int, Floats] | None = None
     """An exported vector's shifts, which hold its strength."""
     negative: bool = False
+    trained_kappa: float | None = None
+    found_no_gain: bool = False
+    judge: str | None = None
+    """The one that its sweep was asked to use."""
+    seen_prompts: frozenset[str] = frozenset()
 
     @classmethod
     def read(cls, path: str | Path) -> "VectorFile":
@@ -83,10 +94,17 @@ class VectorFile:
         model = (
             {} if own is None else {"model_id": own.id, "fingerprint": own.fingerprint, "model_hint": own.model_type}
         )
+        vector = cls(source, artifact.directions, model, artifact.trait, seen_prompts=frozenset(artifact.seen_prompts))
         if isinstance(artifact, VectorArtifact):
-            return cls(source, artifact.directions, model, artifact.trait)
-        recommended = artifact.recommended.kappa if artifact.recommended else None
-        return cls(source, artifact.directions, model, artifact.trait, recommended, negative=artifact.negative)
+            return replace(vector, trained_kappa=artifact.training.kappa if artifact.training else None)
+        return replace(
+            vector,
+            recommended=artifact.recommended.kappa if artifact.recommended else None,
+            negative=artifact.negative,
+            trained_kappa=artifact.trained_kappa,
+            found_no_gain=bool(artifact.curve and not artifact.recommended),
+            judge=str(artifact.provenance.settings.get("judge", "none")),
+        )
 
     def dose(
         self,
@@ -95,15 +113,25 @@ class VectorFile:
         bench: Workbench | None = None,
         allow_other_model: bool = False,
     ) -> Dose:
-        """A sweep at its recommended strength, a bare vector at a gentle one, and an exported one as it stands."""
+        """A sweep at its recommended strength, a vector at its trained or a gentle one, and an export as it stands."""
         if bench:
             self.require_fit(bench.model, allow_other_model)
         if self.built_in and kappa is None:
             layers = [found.layer for found in self._selected(layer, bench)]
             return Dose(self.source, {n: shift for n, shift in self.built_in.items() if n in layers}, None)
         if kappa is None:
-            kappa = BARE_KAPPA if self.recommended is None else self.recommended
+            kappa = self.usual_kappa(layer)
         return Dose(self.source, {n: kappa * unit for n, unit in unit_shifts(self.scaled(layer, bench)).items()}, kappa)
+
+    def usual_kappa(self, layer: int | None = None) -> float:
+        if self.found_no_gain:
+            raise DlmError(
+                f"{self.source.name} recommends no strength, since its judge found no gain",
+                "Choose one with --kappa, or make a better vector with `dlm extract --method train`",
+            )
+        if layer is not None and len(self.directions) > 1:
+            return BARE_KAPPA
+        return next(each for each in (self.recommended, self.trained_kappa, BARE_KAPPA) if each is not None)
 
     def scaled(self, layer: int | None, bench: Workbench | None) -> list[Direction]:
         """The directions to apply, each with its layer's scale and its share of the strength."""

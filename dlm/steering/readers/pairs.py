@@ -83,6 +83,8 @@ def _pair(place: str, record: Any) -> Pair:
     with located(place):
         fields = fields_of(record)
         refuse_safety({name: value for name, value in fields.items() if name not in TEXT_FIELDS})
+        if all(isinstance(fields.get(side), dict) and "response" in fields[side] for side in ("positive", "negative")):
+            return _from_completions(fields["positive"], fields["negative"], place)
         if "completion" in fields and "chosen" not in fields:
             raise DlmError("this is unpaired data", "Give each prompt a `chosen` and a `rejected` reply")
         found = {role: [fields[n] for n in names if fields.get(n) not in (None, "")] for role, names in NAMES.items()}
@@ -96,6 +98,13 @@ def _pair(place: str, record: Any) -> Pair:
         pair = Pair(**texts, tags=fields.get("tags"), source=place)
         pair = pair if pair.prompt else _with_implicit_prompt(pair)
         return _with_system(pair, str(fields["system"])) if fields.get("system") else pair
+
+
+def _from_completions(positive: dict[str, Any], negative: dict[str, Any], place: str) -> Pair:
+    """steering-bench's form, in which each side has its own prompt."""
+    prompt, other = positive.get("prompt", ""), negative.get("prompt", "")
+    replies = {"chosen": positive["response"], "rejected": negative["response"]}
+    return Pair(**replies, prompt=prompt, rejected_prompt=None if other == prompt else other, source=place)
 
 
 def _without_content(messages: Any) -> Any:
