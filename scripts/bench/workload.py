@@ -58,9 +58,10 @@ class Workload:
     def chats(self):
         """For a case of `sample`: its conversations, the longest reply, and the temperature."""
         if self.case == "sample_ending":
-            # Small talk, whose replies end sooner than essays do. Greedy, so that both sides write the same replies.
-            remarks = _varied([pair["prompt"] for pair in _bundled("en", "tone")], self.count(64))
-            return [[_turn("user", text)] for text in remarks], REPLY_TOKENS, 0
+            # Half ask for a fact, and half for whatever length the model likes. Greedy, so both sides write the same.
+            facts = [record["question"] for record in _bundled("", "questions")]
+            mixed = [text for both in zip(facts[::2], self.prompts(32), strict=False) for text in both]
+            return [[_turn("user", text)] for text in _varied(mixed, self.count(64))], REPLY_TOKENS, 0
         if self.case == "sample":
             return [[_turn("user", text)] for text in self.prompts(32)], SAMPLE_TOKENS, 1.0
         system = [_turn("system", _prose(SYSTEM_WORDS, "system"))] * (self.case == "sample_system")
