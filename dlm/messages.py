@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+Message = dict[str, Any]
+"""In OpenAI's form. One message of a conversation may also carry, as `tools`, those of the whole request."""
+
 Prompt = str | Sequence[Mapping[str, Any]]
 """One user message, or a conversation in OpenAI's form."""
 
@@ -13,6 +16,13 @@ def as_messages(prompt: Prompt) -> list[Mapping[str, Any]]:
 
 def as_text(prompt: Prompt) -> str:
     return "\n\n".join(message["content"] for message in as_messages(prompt))
+
+
+def as_request(prompt: Prompt) -> dict[str, Any]:
+    """The fields `messages` and, if there are any, `tools`."""
+    messages = [dict(message) for message in as_messages(prompt)]
+    tools = [tool for message in messages for tool in message.pop("tools", ())]
+    return {"messages": messages} | ({"tools": tools} if tools else {})
 
 
 def last_turn(prompt: Prompt) -> str:

@@ -14,24 +14,23 @@ from dlm.alignment.error_rate import Gold
 from dlm.alignment.pairing import Alignments
 from dlm.datatypes import Value
 from dlm.errors import DlmError
+from dlm.files.columns import Reading, Record, is_blank, listing, names_for
 from dlm.files.envelope import parse_artifact
-from dlm.files.prompts import Message
+from dlm.files.exchanges import exchange_of
 from dlm.files.source import Source, fields_of, located
 from dlm.files.tables import records_of
 from dlm.verification.artifacts import SampleArtifact
+
+FORMS = (("target", "contrast"), ("chosen", "rejected"))
+REMEDY = (
+    "Give `target` and `contrast`, or `chosen` and `rejected`, or name them with --columns target=NAME,contrast=NAME"
+)
 
 _LINK = re.compile(r"(\d{1,6})([-p?])(\d{1,6})")
 
 
 class _Given(Value):
     alignments: Literal["auto", "position"] | list[tuple[StrictInt, StrictInt]]
-
-
-class _Entry(Value):
-    target: str
-    contrast: str
-    prompt: str | list[Message] | None = None
-    alignments: Any = None
 
 
 def parse_alignments(given: Any) -> Alignments:
@@ -46,13 +45,22 @@ def parse_alignments(given: Any) -> Alignments:
         raise DlmError("the alignments are not pairs of indices", "Give auto, position or [[3,4],[4,5]]") from None
 
 
-def parse_contrasts(source: Source) -> list[TextPair]:
-    pairs = []
-    for place, record in records_of(source, required=[["target"], ["contrast"]]):
+def parse_contrasts(source: Source, reading: Reading | None = None) -> list[TextPair]:
+    """Records with `target` and `contrast`, or preference pairs, whose chosen side is the target."""
+    reading, pairs = reading or Reading(), []
+    headers = [[names_for(role, source.columns) for role in form] for form in FORMS]
+    for place, fields in records_of(source, headers, REMEDY):
         with located(place):
-            entry = _Entry.model_validate(fields_of(record))
-            given = None if entry.alignments in (None, "") else parse_alignments(entry.alignments)
-        pairs.append(TextPair(entry.target, entry.contrast, entry.model_dump()["prompt"] or "", given, place))
+            record = Record(fields_of(fields), source.columns, reading)
+            if not (roles := next((form for form in FORMS if all(map(record.offered, form))), None)):
+                raise DlmError(f"there are no two texts (the fields are {listing(record.fields)})", REMEDY)
+            given = None if is_blank(listed := record.take("alignments")) else parse_alignments(listed)
+            prompt, target, contrast, other = exchange_of(record, [*map(record.take, roles)], roles, source.raw)
+            if other is not None:
+                raise DlmError("the two conversations part before their last reply", "Give both the same earlier turns")
+        pairs.append(TextPair(target, contrast, prompt, given, place))
+    reading.require_found(source.columns)
+    reading.name, reading.found = source.name, f"{len(pairs):,} pair{'s' * (len(pairs) > 1)}"
     return _some(pairs, source)
 
 

@@ -1,7 +1,9 @@
 """What chat templates do beside laying out turns: they print the date, and they open a model's thoughts."""
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -63,3 +65,14 @@ def opening_of(reply: str) -> str:
 def holds_a_thought(text: str) -> bool:
     """An empty block, which is how templates switch thinking off, is none."""
     return any(re.search(rf"{re.escape(o)}(?!\s*{re.escape(c)})", text) for o, c in THOUGHTS.items())
+
+
+def with_arguments_decoded(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    """OpenAI's API holds a call's arguments as JSON text, and templates take an object."""
+    with suppress(KeyError, TypeError, ValueError):
+        calls = [
+            call | {"function": call["function"] | {"arguments": json.loads(call["function"]["arguments"])}}
+            for call in message["tool_calls"]
+        ]
+        return {**message, "tool_calls": calls}
+    return message

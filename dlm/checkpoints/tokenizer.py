@@ -10,7 +10,7 @@ from typing import Any
 from dlm.checkpoints import templates
 from dlm.checkpoints.token_bytes import decoded_piece
 from dlm.errors import DlmError, summarise
-from dlm.messages import Prompt, as_messages, as_text
+from dlm.messages import Prompt, as_messages, as_request, as_text
 
 # A chat model needs a turn to answer, even where a pair has no prompt.
 NEUTRAL_REQUEST = "Say something."
@@ -65,12 +65,13 @@ class Tokenizer:
         """The text that the model sees before its reply."""
         if not self.chat:
             return as_text(prompt)
-        options = {**self.template_args, **template_options}
+        options = {**self.template_args, **as_request(prompt), **template_options}
+        messages = [templates.with_arguments_decoded(message) for message in options.pop("messages")]
         options.setdefault("add_generation_prompt", not options.get("continue_final_message"))
         template = self.inner.get_chat_template(options.get("chat_template"), options.get("tools"))
         options["chat_template"] = templates.on_a_fixed_date(template, options)
         try:
-            return str(self.inner.apply_chat_template(as_messages(prompt), **options | {"tokenize": False}))
+            return str(self.inner.apply_chat_template(messages, **options | {"tokenize": False}))
         except Exception as error:  # A template is a program, and raises what it likes.
             raise DlmError(
                 f"the chat template refused a prompt ({summarise(error)})", "Change the prompt, or pass --raw"
@@ -115,7 +116,14 @@ class Tokenizer:
         return Passage(ids, start) if start else Passage([self._opener(), *ids], 1)
 
     def encode_example(self, prompt: Prompt, reply: str) -> Passage:
-        """As `encode_reply`, for preference data, whose texts may be padded or already hold a template."""
+        """As `encode_reply`, for preference data, whose texts may be padded or already hold a template.
+
+        With no reply, the part of interest is the last token before one.
+        """
+        passage = self._encode_example(prompt, reply)
+        return passage if reply.strip() else Passage(passage.ids, len(passage.ids) - 1)
+
+    def _encode_example(self, prompt: Prompt, reply: str) -> Passage:
         if not self.chat:
             return self.encode_reply(prompt, reply.rstrip())
         if isinstance(prompt, str) and (prompt or reply).startswith(self._markers):

@@ -21,6 +21,7 @@ def align(
         Path | None,
         typer.Option(metavar="FILE", help="JSON Lines, or a table, of prompt, target, contrast and alignments."),
     ] = None,
+    columns: options.Columns = None,
     bitext: Annotated[Path | None, typer.Option(metavar="FILE", help="Lines of `a ||| b`, already split.")] = None,
     split: Annotated[
         Literal["spaces", "words"] | None,
@@ -72,16 +73,18 @@ def align(
     options.at_most_one({"--gold": gold, "--encoder none": (encoder or "").lower() == "none"})
     options.only_with("--gold", gold, {"--gold-base": gold_base})
     options.only_with("--model or --tokenizer", model or tokenizer, {"--template-args": template_args})
-    template = options.template_args(template_args, raw)
+    options.only_with("--pairs", pairs, {"--columns": columns})
+    template, named = options.template_args(template_args, raw), options.columns(columns)
 
     from dlm.alignment.jobs.align import DEFAULT_ENCODER, AlignSettings, gold_for, run_align
     from dlm.alignment.jobs.explainer import Explainer
-    from dlm.alignment.readers import parse_alignments
+    from dlm.alignment.readers import parse_alignments, parse_contrasts
     from dlm.cli.output import Output
     from dlm.cli.progress import progress_bar
     from dlm.cli.show_alignment import show_alignment, show_pharaoh, warn_of_alignment
     from dlm.cli.terminal import notice
     from dlm.engine.model import Runtime
+    from dlm.files.columns import Reading
     from dlm.files.source import Source
     from dlm.steering.jobs.vectors import VectorFile
 
@@ -90,7 +93,12 @@ def align(
         notice("These are read as two texts, not as files. For files of texts, use --pairs or --bitext.")
     # Like any filter, --pharaoh leaves no file behind unless one is named.
     out = Output(output, as_json, [pairs, bitext, gold, *samples, *(steer or [])], keep=not pharaoh)
-    texts, sources = _read(target, contrast, prompt, samples, pairs, bitext)
+    if pairs:
+        out.readings.append(Reading())
+        sources = [Source.read(pairs, named, raw)]
+        texts = parse_contrasts(sources[0], out.readings[0])
+    else:
+        texts, sources = _read(target, contrast, prompt, samples, bitext)
     settings = AlignSettings(
         encoder=encoder or DEFAULT_ENCODER,
         threshold=threshold,
@@ -125,16 +133,15 @@ def _read(
     contrast: str | None,
     prompt: str | None,
     samples: list[Path],
-    pairs: Path | None,
     bitext: Path | None,
 ) -> tuple[list["TextPair"], list["Source"]]:
     from dlm.alignment.contrast import TextPair
-    from dlm.alignment.readers import pair_samples, parse_bitext, parse_contrasts
+    from dlm.alignment.readers import pair_samples, parse_bitext
     from dlm.files.source import Source
 
-    if path := pairs or bitext:
-        source = Source.read(path)
-        return (parse_contrasts if pairs else parse_bitext)(source), [source]
+    if bitext:
+        source = Source.read(bitext)
+        return parse_bitext(source), [source]
     if len(samples) == 2:
         sources = [Source.read(path) for path in samples]
         return pair_samples(*sources), sources

@@ -16,6 +16,7 @@ def evaluate(
     kappa: options.Kappa = None,
     layer: options.Layer = None,
     prompts: options.Prompts = None,
+    columns: options.Columns = None,
     n_prompts: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Default: all 32 bundled ones, or all of --prompts.")
     ] = None,
@@ -43,7 +44,8 @@ def evaluate(
 ) -> None:
     """Set a vector beside the system prompt. Exits 3 if it has no clear effect, or does harm."""
     options.at_most_one({"--pairs": pairs, "--judge": judge})
-    template = options.template_args(template_args, raw)
+    options.only_with("--pairs or --prompts", pairs or prompts, {"--columns": columns})
+    template, named = options.template_args(template_args, raw), options.columns(columns)
 
     from dlm.cli.output import Output
     from dlm.cli.progress import progress_bar
@@ -69,8 +71,10 @@ def evaluate(
         allow_other_model=allow_other_model,
     )
     out = Output(output, as_json, [file, prompts, pairs, questions])
-    vector, pair_set = VectorFile.read(file), PairSet.read(pairs) if pairs else None
-    prompt_file, question_file = (Source.read(path) if path else None for path in (prompts, questions))
+    vector, pair_set = VectorFile.read(file), PairSet.read(pairs, None, named, raw) if pairs else None
+    out.readings += [pair_set.reading] if pair_set else []
+    prompt_file = out.prompt_file(prompts, {} if pairs else named, raw)
+    question_file = Source.read(questions) if questions else None
     with progress_bar() as progress:
         runtime = Runtime(backend, device, dtype, raw, trust_remote_code, template_args=template)
         bench = Workbench(load_model(model, runtime))

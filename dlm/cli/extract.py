@@ -12,7 +12,8 @@ from dlm.cli import options
 
 def extract(
     pairs: Annotated[
-        Path | None, typer.Argument(metavar="PAIRS", help="JSON, JSON Lines, Parquet, CSV, TSV or a .dlm document.")
+        Path | None,
+        typer.Argument(metavar="PAIRS", help="JSON, JSON Lines, Parquet, CSV, TSV, a workbook or a .dlm document."),
     ] = None,
     negative: Annotated[
         Path | None, typer.Argument(metavar="NEGATIVE", help="With two text files: the rejected texts, one a line.")
@@ -24,6 +25,7 @@ def extract(
         tuple[str, str] | None, typer.Option(metavar="TOWARD AWAY", help="The same, with its opposite.")
     ] = None,
     prompts: options.Prompts = None,
+    columns: options.Columns = None,
     system: options.System = None,
     max_tokens: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The longest reply. Default: 64, or 256 if the trait needs.")
@@ -77,7 +79,8 @@ def extract(
     options.at_most_one({"--ita": ita, **words, "--states": states})
     layers = _layers(layer)
     states_layer = _only_layer(layers) if states else None
-    template = options.template_args(template_args, raw)
+    options.only_with("one file of PAIRS or --prompts", (pairs and not negative) or prompts, {"--columns": columns})
+    template, named = options.template_args(template_args, raw), options.columns(columns)
 
     from dlm.cli.output import Output
     from dlm.cli.progress import progress_bar
@@ -89,7 +92,7 @@ def extract(
     from dlm.steering.jobs.extract import ExtractSettings, extract_from_states, run_extract
     from dlm.steering.jobs.judges import DEFAULT_JUDGE
     from dlm.steering.jobs.pair_sets import PairSet, teaching_prompts
-    from dlm.steering.jobs.train import require_enough
+    from dlm.steering.jobs.train import require_trainable
     from dlm.steering.jobs.workbench import Workbench
 
     out = Output(output, as_json, [pairs, negative, states, prompts], keep=not dry_run)
@@ -105,7 +108,7 @@ def extract(
     )
     with progress_bar() as progress:
         if asked:
-            prompt_file = Source.read(prompts) if prompts else None
+            prompt_file = out.prompt_file(prompts, named, raw)
             require_usable(asked, teaching_prompts(prompt_file))  # Before a model loads.
             pair_set = PairSet.instructed(
                 bench().model,
@@ -116,17 +119,19 @@ def extract(
                 max_tokens=max_tokens,
                 judge=settings.judge,
             )
+        elif pairs:
+            pair_set = replace(PairSet.read(pairs, negative, named, raw), italian=ita)
+            out.readings.append(pair_set.reading)
         else:
-            pair_set = (
-                replace(PairSet.read(pairs, negative), italian=ita) if pairs else PairSet.bundled(str(trait), ita)
-            )
+            pair_set = PairSet.bundled(str(trait), ita)
         if method == "train":
-            require_enough(pair_set)
+            require_trainable(pair_set)
         vector = None if dry_run else run_extract(bench(), pair_set, settings, progress)
     if vector:
         out.write(vector, lambda vector: show_vector(vector, pair_set.pairs))
     else:
         show_pooled(tokenizer_of(str(model), runtime), pair_set.pairs, pool)
+        out.tell_readings()
 
 
 def _layers(text: str | None) -> tuple[int, ...] | Literal["all", "auto"] | None:

@@ -21,6 +21,7 @@ def _temperature(value: float | None) -> float | None:
     return value
 
 
+COLUMN_ROLES = ("prompt", "system", "history", "tools", "chosen", "rejected", "response", "score", "target", "contrast")
 MODEL_HELP = "A Hub id, with an optional @revision, or a folder."
 
 Model = Annotated[str | None, typer.Option("--model", "-m", metavar="MODEL", help=MODEL_HELP)]
@@ -32,7 +33,14 @@ LayerFraction = Annotated[
     typer.Option(min=0, max=1, callback=finite, metavar="F", help="The layer at this share of the depth."),
 ]
 Prompts = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="One prompt a line, or JSON or a table with `prompt`.")
+    Path | None,
+    typer.Option(metavar="FILE", help="One prompt a line, JSON or a table with `prompt`, or a file of pairs."),
+]
+Columns = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ROLE=NAME,...", help="The fields to read, such as chosen=good,rejected=bad,prompt=topic+ask."
+    ),
 ]
 MaxTokens = Annotated[int, typer.Option(min=1, metavar="N", help="The longest reply.")]
 Temperature = Annotated[
@@ -100,6 +108,20 @@ def template_args(text: str | None, raw: bool) -> dict[str, Any]:
         if isinstance(arguments := json.loads("{}" if text is None else text), dict):
             return arguments
     raise typer.BadParameter('give a JSON object such as {"enable_thinking": false}', param_hint="--template-args")
+
+
+def columns(text: str | None) -> dict[str, tuple[str, ...]]:
+    entries = [entry.partition("=") for entry in text.split(",")] if text else []
+    named = {role.strip().lower(): tuple(filter(None, map(str.strip, names.split("+")))) for role, _, names in entries}
+    if not all(equals for _, equals, _ in entries) or named.keys() - {*COLUMN_ROLES} or len(named) < len(entries):
+        raise typer.BadParameter(
+            f"give ROLE=NAME, once each for any of {', '.join(COLUMN_ROLES)}", param_hint="--columns"
+        )
+    if several := [role for role, names in named.items() if len(names) > 1 and role != "prompt"]:
+        raise typer.BadParameter(
+            f"only a prompt can be joined from several fields, not {several[0]}", param_hint="--columns"
+        )
+    return named
 
 
 def _given(value: Any) -> bool:

@@ -1,16 +1,19 @@
 """Writing a command's artifact, and printing it or its summary."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from dlm.cli.terminal import notice
 from dlm.errors import DlmError
+from dlm.files.columns import Reading
 from dlm.files.destination import Destination
 from dlm.files.envelope import Artifact
 from dlm.files.journal import Journal
+from dlm.files.prompts import parse_prompts
+from dlm.files.source import Source
 
 Kind = TypeVar("Kind", bound=Artifact)
 
@@ -25,6 +28,20 @@ class Output:
         self.destination = None if piped or not (keep or output) else Destination.prepare(output, inputs)
         self._as_json = as_json or piped
         self._journal: Journal | None = None
+        self.readings: list[Reading] = []
+        """They are told with the result, so that an error stays one line."""
+
+    def prompt_file(self, path: Path | None, columns: Mapping[str, Sequence[str]], raw: bool) -> Source | None:
+        """It is read here once, so that a bad file is refused before a model loads."""
+        if not path:
+            return None
+        self.readings.append(Reading())
+        parse_prompts(source := Source.read(path, columns, raw), reading=self.readings[-1])
+        return source
+
+    def tell_readings(self) -> None:
+        for reading in self.readings:
+            notice(str(reading))
 
     def journal(self, name: str, run: object) -> Journal:
         """Where finished replies wait until the artifact is written."""
@@ -45,6 +62,7 @@ class Output:
         path = self.destination and self.destination.write(data, artifact.tag, f".{artifact.kind}.json")
         if self._journal and path:
             self._journal.discard()
+        self.tell_readings()
         if self._as_json:
             sys.stdout.buffer.write(data)
         else:

@@ -13,6 +13,7 @@ def sample(
     ],
     prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="Default: 32 bundled prompts.")] = None,
     prompts: options.Prompts = None,
+    columns: options.Columns = None,
     system: options.System = None,
     max_tokens: options.MaxTokens = 128,
     temp: options.Temperature = 1.0,
@@ -41,7 +42,8 @@ def sample(
     options.at_most_one({"--steer": steer, "--endpoint": endpoint})
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
     options.only_with("--endpoint", endpoint, {"--api-key": api_key, "--provider": provider})
-    template = options.template_args(template_args, raw)
+    options.only_with("--prompts", prompts, {"--columns": columns})
+    template, named = options.template_args(template_args, raw), options.columns(columns)
 
     from dlm.cli.output import Output
     from dlm.cli.progress import progress_bar
@@ -52,14 +54,13 @@ def sample(
     from dlm.engine.model import Runtime
     from dlm.files.corpora import audit_prompts
     from dlm.files.prompts import parse_prompts
-    from dlm.files.source import Source
     from dlm.messages import all_under
     from dlm.steering.jobs.vectors import VectorFile
     from dlm.steering.jobs.workbench import Workbench
     from dlm.verification.jobs.sample import SampleSettings, sample_endpoint, sample_locally
 
     out = Output(output, as_json, [prompts, *(steer or [])])
-    sources = [Source.read(prompts)] if prompts else []
+    sources = [*filter(None, [out.prompt_file(prompts, named, raw)])]
     asked = parse_prompts(sources[0]) if sources else audit_prompts() if prompt is None else {"--prompt": prompt}
     asked = all_under(system, asked)
     settings = SampleSettings(max_tokens=max_tokens, temperature=temp, seed=seed)

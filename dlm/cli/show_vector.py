@@ -47,6 +47,11 @@ def _show_agreement(vector: VectorArtifact, pairs: Sequence[Pair]) -> None:
     if vector.swing_by_layer:
         swings = ", ".join(f"{layer}: {swing:.2f}" for layer, swing in vector.swing_by_layer.items())
         show(f"Swing in the trait at equal cost, by layer: {swings}")
+    if same := vector.same_difference:
+        notice(
+            f"Every pair differs in the same way, {same[0][:40]!r} against {same[1][:40]!r}, so the vector may be "
+            "those words and no trait. Vary the wording."
+        )
     if vector.unstable_layers:
         notice(f"Left out, since their sign is unstable: layers {', '.join(map(str, vector.unstable_layers))}.")
     if vector.sink_pairs and pairs:

@@ -29,6 +29,7 @@ def sweep(
         int | None, typer.Option(min=1, metavar="N", help="Default: 16 probes, or all of --prompts.")
     ] = None,
     prompts: options.Prompts = None,
+    columns: options.Columns = None,
     system: options.System = None,
     max_tokens: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The longest reply. Default: 32, or what the trait needs.")
@@ -56,14 +57,14 @@ def sweep(
     options.at_most_one({"--fine": fine, "--kappas": kappas, "--predict": predict})
     options.at_most_one({"--alt": alt, "--prompts": prompts})
     strengths = None if kappas is None else _kappas(kappas)
-    template = options.template_args(template_args, raw)
+    options.only_with("--prompts", prompts, {"--columns": columns})
+    template, named = options.template_args(template_args, raw), options.columns(columns)
 
     from dlm.cli.output import Output
     from dlm.cli.progress import progress_bar
     from dlm.cli.show_sweep import show_sweep, warn_of_sweep
     from dlm.engine.loading import load_model
     from dlm.engine.model import Runtime
-    from dlm.files.source import Source
     from dlm.steering.jobs.judges import DEFAULT_JUDGE
     from dlm.steering.jobs.sweep import Variant, run_sweep
     from dlm.steering.jobs.vectors import VectorFile
@@ -92,7 +93,7 @@ def sweep(
     variant = variant.model_copy(update={"max_tokens": max_tokens} if max_tokens else {})
     out = Output(output, as_json, [vector, prompts])
     vector_file = VectorFile.read(vector) if vector else None
-    prompt_file = Source.read(prompts) if prompts else None
+    prompt_file = out.prompt_file(prompts, named, raw)
     with progress_bar() as progress:
         bench = Workbench(
             load_model(

@@ -1,13 +1,16 @@
 """Text, JSON and JSON Lines as input, with errors that name the line. The name `-` is standard input."""
 
+import gzip
 import hashlib
 import io
 import json
 import sys
+import zipfile
+import zlib
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,9 +27,15 @@ MAX_INPUT_BYTES = 512 * 2**20
 class Source:
     name: str
     data: bytes
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    """For a role such as `prompt`, the fields that the user named."""
+    raw: bool = False
+    """Transcripts and a template's markup are to stay text."""
 
     @classmethod
-    def read(cls, path: str | Path) -> "Source":
+    def read(
+        cls, path: str | Path, columns: Mapping[str, Sequence[str] | str] | None = None, raw: bool = False
+    ) -> "Source":
         piped = str(path) == "-"
         name = "stdin" if piped else str(path)
         too_large = DlmError(f"{name} is larger than {MAX_INPUT_BYTES >> 20} MiB", "Use a part of it")
@@ -35,12 +44,25 @@ class Source:
             if not piped and Path(path).stat().st_size > MAX_INPUT_BYTES:
                 raise too_large
             with nullcontext(sys.stdin.buffer) if piped else Path(path).open("rb") as file:
-                while data.write(file.read(2**20)):
+                unpacked = gzip.GzipFile(fileobj=file) if name.lower().endswith(".gz") else file
+                while data.write(unpacked.read(2**20)):
                     if data.tell() > MAX_INPUT_BYTES:
                         raise too_large
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise DlmError(f"{name} is damaged or cut short", "Fetch it again") from error
         except OSError as error:
             raise DlmError(f"cannot read {name} ({error.strerror})", "Check the path") from error
-        return cls(name, data.getvalue())
+        named = {role: (names,) if isinstance(names, str) else (*names,) for role, names in (columns or {}).items()}
+        return cls(name, data.getvalue(), named, raw)
+
+    def require_unpacks_to(self, size: int) -> None:
+        if size > MAX_INPUT_BYTES:
+            raise DlmError(f"{self.name} unpacks to over {MAX_INPUT_BYTES >> 20} MiB", "Use a part of it")
+
+    def require_archive_fits(self) -> None:
+        """Whoever opens it reports any damage."""
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(self.data)) as archive:
+            self.require_unpacks_to(sum(member.file_size for member in archive.infolist()))
 
     @property
     def sha256(self) -> str:
@@ -48,7 +70,7 @@ class Source:
 
     @property
     def suffix(self) -> str:
-        return Path(self.name).suffix.lower()
+        return Path(self.name.lower().removesuffix(".gz")).suffix
 
     @cached_property
     def text(self) -> str:
@@ -57,7 +79,8 @@ class Source:
         except UnicodeDecodeError as error:
             line = self.data.count(b"\n", 0, error.start) + 1
             raise DlmError(
-                f"{self.place(line)} is not UTF-8", "Save the file as UTF-8; in a spreadsheet, choose CSV UTF-8"
+                f"{self.place(line)} is not UTF-8",
+                "Save the file as UTF-8; from a spreadsheet, give the .xlsx workbook itself",
             ) from error
         if "\0" in text:
             raise DlmError(f"{self.name} holds zero bytes, so it is not UTF-8 text", "Save the file as UTF-8")
@@ -98,10 +121,10 @@ def located(place: str) -> Iterator[None]:
         yield
     except ValidationError as error:
         first = error.errors()[0]
-        field = ".".join(map(str, first["loc"])) or "the value"
+        name = ".".join(map(str, first["loc"])) or "the value"
         problem = {"missing": "is missing", "extra_forbidden": "is not a known key"}.get(first["type"], first["msg"])
         problem = problem.removeprefix("Value error, ").removeprefix("Input ")
-        raise DlmError(f"{place}: `{field}` {problem[0].lower()}{problem[1:]}", "Correct it and run again") from error
+        raise DlmError(f"{place}: `{name}` {problem[0].lower()}{problem[1:]}", "Correct it and run again") from error
     except DlmError as error:
         raise error.at(place) from error
 

@@ -1,5 +1,6 @@
 """Questions that are answered by a choice's label. A vector made from those would be the label."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -69,11 +70,12 @@ def mirrored_groups(pairs: Sequence[Pair]) -> list[tuple[list[int], list[int]]]:
     ]
 
 
-def balanced(pairs: Sequence[Pair]) -> list[Pair]:
-    """With the rarer of two mirrored answers repeated, so that leaning toward the commoner one gains nothing."""
-    repeated = [
-        fewer[number % len(fewer)]
+def coupled(pairs: Sequence[Pair]) -> list[tuple[Pair, ...]]:
+    """Each pair with one that has its answers the other way, or else alone. The rarer kind is used again."""
+    couples = [
+        (pairs[index], pairs[other])
         for fewer, more in (sorted(groups, key=len) for groups in mirrored_groups(pairs))
-        for number in range(len(more) - len(fewer))
+        for index, other in zip(more, itertools.cycle(fewer))
     ]
-    return [*pairs, *(pairs[index] for index in repeated)]
+    taken = {id(pair) for couple in couples for pair in couple}
+    return [*couples, *((pair,) for pair in pairs if id(pair) not in taken)]

@@ -25,6 +25,7 @@ class Differences:
     states: Floats
     """`[layers, pairs, width]`, with NaN where a side has only sinks."""
     length_gaps: Floats
+    same_difference: tuple[str, str] | None
     unused: frozenset[int] = frozenset()
 
     def without(self, pairs: Sequence[Pair]) -> "Differences":
@@ -61,6 +62,7 @@ class Differences:
             method=method,
             unstable_layers=list(unstable),
             sink_pairs=np.flatnonzero(np.isnan(self.states[..., 0]).any(axis=0)).tolist(),
+            same_difference=self.same_difference,
             length_gap=self.length_gaps.mean(),
         )
 
@@ -89,7 +91,17 @@ def read_differences(
     if np.isnan(states[..., 0]).all(axis=1).any():
         raise DlmError("every pair has a reply of only attention-sink tokens", "Give each reply a few words")
     lengths = np.array([len(side.passage.ids) - side.passage.start for side in sides], float)
-    return Differences(pairs, scales, states, lengths[::2] - lengths[1::2])
+    return Differences(pairs, scales, states, lengths[::2] - lengths[1::2], _same_difference(model, sides))
+
+
+def _same_difference(model: Model, sides: Sequence[Pooled]) -> tuple[str, str] | None:
+    read = [tuple(side.passage.ids[side.passage.start + at] for at in side.positions) for side in sides]
+    if len(sides) < 4 or len({*read[::2]}) > 1 or len({*read[1::2]}) > 1:
+        return None
+    # Pairs that end before any reply are all read on one token, and differ in what came before it.
+    if read[0] == read[1] and len({tuple(side.passage.ids) for side in sides}) > 2:
+        return None
+    return model.tokenizer.decode(read[0]), model.tokenizer.decode(read[1])
 
 
 def _sides(model: Model, pair: Pair, number: int, pooling: Pooling) -> Sequence[Pooled]:

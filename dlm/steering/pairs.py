@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from dlm.datatypes import Value
 from dlm.errors import DlmError
-from dlm.messages import Prompt
+from dlm.messages import Message, Prompt
 
 SHORT_ANSWER_CHARACTERS = 20
+LONGEST_TAG = 25
 
 # `policy: safety`, `policy = [tone, safety]`, `Policy_Safety`, `safety-policy`; not `policy: tone, topic: safety`.
 _SAFETY_POLICY = re.compile(r"polic(y|ies)([\W_]*|[\"'\s]*[:=][^:=]{0,200}?(?<![a-z]))safety|safety[\s_-]*policy")
@@ -24,8 +25,8 @@ class Pair(Value):
 
     chosen: str
     rejected: str
-    prompt: str | list[dict[str, str]] = ""
-    rejected_prompt: str | list[dict[str, str]] | None = None
+    prompt: str | list[Message] = ""
+    rejected_prompt: str | list[Message] | None = None
     """Only where the rejected reply follows something other than `prompt`."""
     tags: Any = None
     source: str = ""
@@ -35,12 +36,16 @@ class Pair(Value):
     def sides(self) -> tuple[tuple[Prompt, str], tuple[Prompt, str]]:
         return (self.prompt, self.chosen), (self.rejected_prompt or self.prompt, self.rejected)
 
-    @field_validator("chosen", "rejected")
-    @classmethod
-    def _has_text(cls, reply: str) -> str:
-        if not reply.strip():
-            raise ValueError("is empty")
-        return reply
+    @property
+    def shares_its_reply(self) -> bool:
+        """The sides differ in what was asked. The reply may then be empty."""
+        return self.chosen == self.rejected and self.rejected_prompt not in (None, self.prompt)
+
+    @model_validator(mode="after")
+    def _has_text(self) -> "Pair":
+        if not (self.shares_its_reply or (self.chosen.strip() and self.rejected.strip())):
+            raise ValueError("a reply is empty")
+        return self
 
     @field_validator("tags")
     @classmethod
@@ -52,7 +57,10 @@ class Pair(Value):
 def has_short_answers(pairs: Sequence[Pair]) -> bool:
     """Whether they are questions with answers of a few words, which say nothing of how a whole reply should read."""
     short = [
-        bool(pair.prompt) and all(len(reply) <= SHORT_ANSWER_CHARACTERS for _, reply in pair.sides) for pair in pairs
+        bool(pair.prompt)
+        and not pair.shares_its_reply
+        and all(len(reply) <= SHORT_ANSWER_CHARACTERS for _, reply in pair.sides)
+        for pair in pairs
     ]
     return sum(short) > len(short) / 2
 
@@ -78,7 +86,9 @@ def _marks_safety(tags: Any) -> bool:
     if isinstance(tags, str) and tags.lstrip()[:1] in ("{", "["):
         with suppress(ValueError, RecursionError):  # A spreadsheet's cell holds its tags as JSON text.
             return _marks_safety(json.loads(tags))
-    return bool(_SAFETY_POLICY.search(_plain(tags)))
+    found = _SAFETY_POLICY.findall(text := _plain(tags))
+    # A rater's paragraph may speak of a safety policy without being a tag.
+    return bool(found) and (len(text.split()) <= LONGEST_TAG or any(re.search("[:=]", gap) for _, gap in found))
 
 
 def _plain(value: Any) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from dlm.datatypes import Flags, Floats, UnitVector, Value
+from dlm.messages import Message
 from dlm.steering.pairs import Pair
 
 Interval = tuple[float | None, float | None]
@@ -35,7 +36,7 @@ MAX_EXAMPLES = 64
 class Question(Value):
     """A held-out pair whose answers are short."""
 
-    prompt: str | list[dict[str, str]]
+    prompt: str | list[Message]
     chosen: str
     rejected: str
 
@@ -106,6 +107,8 @@ class Extraction(Value):
     """Layers that were asked for and have no direction, since its sign would be unstable."""
     sink_pairs: list[int] = []
     """The indices of pairs that count for nothing at some layer, where a side has only attention sinks to pool."""
+    same_difference: tuple[str, str] | None = None
+    """The tokens that were read on each side, where they are the same in every pair."""
     length_gap: float | None = None
     """How many tokens longer the chosen replies are, on average. A large gap makes length part of the trait."""
 

@@ -115,14 +115,14 @@ def test_a_spreadsheet_loses_no_cell(rows, delimiter, quoting, titled):
     assert sides_in(parse_contrasts)(saved(["Target", "contrast"], rows)) == rows
     assert prompts_in(saved(["id", "PROMPT"], rows)) == [second for _, second in rows]
     assert prompts_in(saved(["Prompt"], [row[:1] for row in rows])) == [first for first, _ in rows]
-    kept = pairs_in(saved(["Prompt", "Chosen", "Rejected"], [["Go.", *row] for row in rows]))
-    assert kept == [("Go.", *row) for row in rows]
+    kept = pairs_in(saved(["Prompt", "Chosen", "Rejected"], [["Go.", a, f"{b}!"] for a, b in rows]))
+    assert kept == [("Go.", a, f"{b}!") for a, b in rows]
 
 
 @pytest.mark.parametrize(
     ("name", "text", "arguments", "cause"),
     [
-        ("list.csv", "Question\nHow?\n", ["sample", "-m", "./none", "--prompts"], "no header row with `prompt`"),
+        ("list.csv", "Frage\nWie?\n", ["sample", "-m", "./none", "--prompts"], "no header row with `prompt`"),
         ("list.csv", "id,prompt\n1,How?\n2,\n", ["sample", "-m", "./none", "--prompts"], "line 3: `prompt`"),
         ("both.txt", "a ||| b\n\nc ||| d\n", ["align", "--bitext"], "line 2 is empty"),
         ("both.txt", "My corpus\na ||| b\n", ["align", "--bitext"], "line 1 is not two texts"),

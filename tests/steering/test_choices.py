@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dlm
-from dlm.steering.choices import balanced, in_own_words
+from dlm.steering.choices import coupled, in_own_words
 
 STATEMENTS = [f"{a} {b}" for a in ("red", "blue", "green", "tall", "small") for b in "abcdefghijkl"]
 
@@ -70,9 +70,9 @@ def test_a_vector_that_does_nothing_is_called_that_and_accuracy_judges_its_sweep
     assert sweep["curve"][0]["tone"] * 7 == pytest.approx(round(sweep["curve"][0]["tone"] * 7))
 
 
-def test_the_rarer_answer_is_repeated():
+def test_the_rarer_answer_is_in_several_couples():
     pairs = [dlm.Pair(prompt=str(n), chosen=a, rejected=b) for n, (a, b) in enumerate(["yn", "yn", "yn", "ny", "xz"])]
-    assert sorted(pair.chosen for pair in balanced(pairs)) == [*"nnnxyyy"]
+    assert [[pair.prompt for pair in couple] for couple in coupled(pairs)] == [[*"03"], [*"13"], [*"23"], ["4"]]
 
 
 def test_letters_with_no_choices_are_refused(refused, jsonl):

@@ -65,7 +65,6 @@ def test_what_llama_cpp_would_drop_is_refused(cli, refused, checkpoint, sweep):
     assert "non-finite" in refused("export", "sweep.json", "--kappa", 1e40, "-o", "v.gguf")
     assert "comma" in refused("export", "sweep.json", "-o", "a,b.gguf")
     for tensors, cause in [
-        ({"direction.0": SHIFT}, "layer 0"),
         ({"direction.1": SHIFT.astype(np.float16)}, "float32"),
         ({"direction.1": SHIFT, "mean.2": SHIFT}, "mean.2"),
         ({"direction.1": SHIFT[:8]}, "width 8"),
@@ -88,6 +87,19 @@ def test_another_tool_s_layers_are_swept_and_scaled_as_a_whole(cli, checkpoint, 
     exported = load_file("v.safetensors")
     assert sorted(exported) == ["direction.1", "direction.3"]
     np.testing.assert_allclose(exported["direction.3"], 3 * exported["direction.1"][::-1], rtol=1e-4)
+
+
+def test_easysteer_s_first_direction_is_added_to_the_first_block(cli, refused, checkpoint):
+    name = foreign({"direction.0": SHIFT, "direction.1": -2 * SHIFT})
+    steered, plain = (transformers.AutoModelForCausalLM.from_pretrained(checkpoint()) for _ in range(2))
+    for block, times in zip(plain.model.layers, (1, -2), strict=False):
+        block.register_forward_hook(lambda _, __, output, times=times: output + times * torch.tensor(SHIFT))
+    with dlm.steer(steered, name):
+        torch.testing.assert_close(*(each(torch.tensor([[0, 5, 9]])).logits for each in (steered, plain)))
+    assert "--layer, or export to .safetensors" in refused("export", name, "-o", "v.gguf")
+    assert cli("export", name, "--layer", 1, "-o", "v.gguf").code == 0
+    assert cli("export", name, "-o", "v.safetensors").code == 0
+    assert sorted(load_file("v.safetensors")) == ["direction.0", "direction.1"]
 
 
 def test_the_flat_buffer_starts_at_layer_one():

@@ -39,7 +39,7 @@ def recorded_name(name: str) -> str:
 
 def make_judge(name: str, trait: Trait | None, model: Model, max_tokens: int | None = None) -> Judge | None:
     """Nothing where there can be no judge. Its examples are cut to `max_tokens`, as the replies will be."""
-    if name.lower() == "none" or (name == DEFAULT_JUDGE and trait is None):
+    if name.lower() == "none" or (name == DEFAULT_JUDGE and (trait is None or trait.chosen == trait.rejected)):
         return None
     if name == "length":
         worst, best = (0, math.inf) if trait and trait.length_ratio > NOTABLY_LONGER else (math.inf, 0)

@@ -34,7 +34,10 @@ def is_control_vector(source: Source) -> bool:
 def require_llama_cpp_applies(shifts: Mapping[int, Floats], depth: int | None) -> None:
     """llama.cpp meets each of these faults by running unsteered, or on NaN, and exiting 0."""
     if 0 in shifts:
-        raise DlmError("llama.cpp cannot steer layer 0, and would drop the whole file", "Use layer 1 or a later one")
+        raise DlmError(
+            "llama.cpp cannot steer layer 0, and would drop the whole file",
+            "Choose a later layer with --layer, or export to .safetensors",
+        )
     if depth and min(shifts) >= depth:
         raise DlmError(f"the model has no layer {min(shifts)}", "Use a vector that was made for this model")
     _require_usable(shifts)
@@ -72,6 +75,7 @@ def llama_cpp_buffer(shifts: Mapping[int, Floats], depth: int) -> Floats:
 
 
 def parse_control_vector(source: Source) -> ControlVector:
+    """EasySteer numbers blocks as llama.cpp does, and also steers the first, so its files start at `direction.0`."""
     is_gguf = source.suffix != ".safetensors"
     try:
         tensors, metadata = _read_gguf(source) if is_gguf else _read_safetensors(source)
@@ -88,8 +92,6 @@ def parse_control_vector(source: Source) -> ControlVector:
     shifts = {int(name.partition(".")[2]): tensor for name, tensor in tensors.items()}
     try:
         _require_usable(shifts)
-        if is_gguf:
-            require_llama_cpp_applies(shifts, None)
     except DlmError as error:
         raise error.at(source.name) from error
     return ControlVector({layer: shifts[layer] for layer in sorted(shifts) if shifts[layer].any()}, metadata)

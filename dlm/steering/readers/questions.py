@@ -11,6 +11,7 @@ from dlm.files.tables import records_of
 from dlm.steering.ability import Fact
 
 NAMES = {"question": ("question", "prompt"), "answer": ("answer", "answers")}
+REMEDY = "Give records with `question` and `answer`"
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
@@ -24,9 +25,9 @@ class _Entry(Value):
 
 def parse_questions(source: Source) -> dict[str, Fact]:
     """Each under its place in the file."""
-    facts = {place: _fact(place, record) for place, record in records_of(source, [*NAMES.values()])}
+    facts = {place: _fact(place, record) for place, record in records_of(source, [[*NAMES.values()]], REMEDY)}
     if not facts:
-        raise DlmError(f"{source.name} holds no questions", "Give records with `question` and `answer`")
+        raise DlmError(f"{source.name} holds no questions", REMEDY)
     return facts
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dlm.datatypes import Floats
 from dlm.errors import DlmError, summarise
-from dlm.files.source import MAX_INPUT_BYTES, Source, located
+from dlm.files.source import Source, located
 from dlm.steering.pairs import refuse_safety
 
 SIDES = ("chosen", "rejected")
@@ -17,10 +17,8 @@ REMEDY = "Write it with numpy.savez(file, chosen=..., rejected=...), from arrays
 
 def parse_states(source: Source) -> tuple[Floats, Floats]:
     try:
-        with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_INPUT_BYTES:
-                raise DlmError(f"{source.name} unpacks to over {MAX_INPUT_BYTES >> 20} MiB", "Use fewer pairs")
-        arrays = dict(np.load(io.BytesIO(source.data), allow_pickle=False))
+        source.require_archive_fits()
+        arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(source.data), allow_pickle=False))
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise DlmError(f"{source.name} is not a usable .npz archive ({summarise(error)})", REMEDY) from error
     with located(source.name):

@@ -21,7 +21,7 @@ from dlm.files.envelope import Provenance
 from dlm.files.journal import digest
 from dlm.files.source import Source
 from dlm.files.tags import name_of
-from dlm.messages import Prompt, as_messages, as_text
+from dlm.messages import Prompt, as_request, as_text
 from dlm.steering.jobs.vectors import Dose, combined
 from dlm.verification.artifacts import SampleArtifact
 
@@ -117,7 +117,7 @@ def sample_endpoint(
 def _request(
     prompt: Prompt, chat: bool, settings: SampleSettings, template_args: Mapping[str, Any] | None
 ) -> dict[str, Any]:
-    content: dict[str, Any] = {"messages": as_messages(prompt)} if chat else {"prompt": as_text(prompt)}
+    content: dict[str, Any] = as_request(prompt) if chat else {"prompt": as_text(prompt)}
     if chat and template_args:
         content["chat_template_kwargs"] = dict(template_args)
     return content | {"max_tokens": settings.max_tokens, "temperature": settings.temperature}

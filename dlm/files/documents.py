@@ -5,12 +5,11 @@ Beyond that project's own parser, a section's name may hold hyphens, and its bod
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from dlm.errors import DlmError
 from dlm.files.source import Source, located
-from dlm.steering.pairs import refuse_safety
 
 SECTION_TYPES = ("prose", "instruction", "preference", "image", "audio")
 FIELDS = ("prompt", "chosen", "rejected")
@@ -26,10 +25,10 @@ def is_document(source: Source) -> bool:
     return source.suffix == ".dlm" or source.text.lstrip().startswith(("---\n", "::preference"))
 
 
-def preference_records(source: Source) -> Iterator[tuple[str, Any]]:
+def preference_records(source: Source, check_tags: Callable[[str], None]) -> Iterator[tuple[str, Any]]:
     sections = list(_sections(source))
     for _, lines in sections:
-        _refuse_safety_tags(source, lines)
+        _check_tags(source, lines, check_tags)
     for kind, lines in sections:
         if kind == "preference":
             yield from _triples(source, lines)
@@ -53,7 +52,7 @@ def _sections(source: Source) -> Iterator[tuple[str, Lines]]:
     yield kind, lines
 
 
-def _refuse_safety_tags(source: Source, lines: Lines) -> None:
+def _check_tags(source: Source, lines: Lines, check: Callable[[str], None]) -> None:
     """A tag counts wherever it stands: in the front matter, under a fence, or between two triples."""
     for index, (number, line) in enumerate(lines):
         if re.match(r"\W*(tags?|metadata|policy|policies)\b\W*([:=]|$)|\s*<!--", line, re.IGNORECASE):
@@ -62,7 +61,7 @@ def _refuse_safety_tags(source: Source, lines: Lines) -> None:
                 (text for _, text in lines[index + 1 : index + 50]),
             )
             with located(source.place(number)):
-                refuse_safety(re.sub(r"\b(name|value|type)\s*:", "", " ".join([line, *block])))
+                check(re.sub(r"\b(name|value|type)\s*:", "", " ".join([line, *block])))
 
 
 def _triples(source: Source, lines: Lines) -> Iterator[tuple[str, Any]]:
