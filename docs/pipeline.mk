@@ -1,4 +1,4 @@
-# From pairs to a proved deployment. Copy this file, and set MODEL, PAIRS and ENDPOINT.
+# From pairs or a sentence to a proved deployment. Copy this file, and set MODEL, ENDPOINT, and PAIRS or INSTRUCTION.
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PAIRS ?= pairs.jsonl
 OUT ?= out
@@ -9,13 +9,19 @@ SERVED = $(if $(ENDPOINT),--endpoint $(ENDPOINT),--steer $(OUT)/vector.gguf)
 $(OUT)/report.html: $(OUT)/verified $(OUT)/changes.json
 	$(DLM) report $(OUT) -o $@
 
-$(OUT)/vector.json: $(PAIRS)
-	$(DLM) extract $< -m $(MODEL) -o $@
+export INSTRUCTION
+$(OUT)/vector.json: $(if $(INSTRUCTION),,$(PAIRS))
+	$(DLM) extract $(if $(INSTRUCTION),--instruction "$$INSTRUCTION",$<) -m $(MODEL) -o $@
 
 $(OUT)/sweep.json: $(OUT)/vector.json
 	$(DLM) sweep $(MODEL) --vector $< $(SWEEP_FLAGS) -o $@
 
-$(OUT)/vector.gguf: $(OUT)/sweep.json
+# evaluate and verify write their files even when they fail. So each target is a stamp, which only a pass leaves.
+$(OUT)/evaluated: $(OUT)/sweep.json
+	$(DLM) evaluate $< -m $(MODEL) $(EVALUATE_FLAGS) -o $(OUT)/evaluation.json
+	touch $@
+
+$(OUT)/vector.gguf: $(OUT)/sweep.json $(OUT)/evaluated
 	$(DLM) export $< -o $@
 
 $(OUT)/served.json: $(OUT)/vector.gguf
@@ -24,7 +30,6 @@ $(OUT)/served.json: $(OUT)/vector.gguf
 $(OUT)/plain.json:
 	$(DLM) sample -m $(MODEL) $(SAMPLE_FLAGS) -o $@
 
-# verify writes its verdict even when it fails. So the target is a stamp, which only a pass leaves.
 $(OUT)/verified: $(OUT)/served.json $(OUT)/vector.gguf
 	$(DLM) verify $< -m $(MODEL) --steer $(OUT)/vector.gguf -o $(OUT)/verdict.json
 	touch $@

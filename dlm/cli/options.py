@@ -21,7 +21,10 @@ def _temperature(value: float | None) -> float | None:
     return value
 
 
-COLUMN_ROLES = ("prompt", "system", "history", "tools", "chosen", "rejected", "response", "score", "target", "contrast")
+COLUMN_ROLES = (
+    *("prompt", "system", "history", "tools", "chosen", "rejected"),
+    *("first", "second", "winner", "response", "score", "target", "contrast"),
+)
 MODEL_HELP = "A Hub id, with an optional @revision, or a folder."
 
 Model = Annotated[str | None, typer.Option("--model", "-m", metavar="MODEL", help=MODEL_HELP)]

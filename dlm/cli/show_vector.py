@@ -63,7 +63,7 @@ def _show_agreement(vector: VectorArtifact, pairs: Sequence[Pair]) -> None:
 
 
 def show_pooled(tokenizer: Tokenizer, pairs: Sequence[Pair], pooling: Pooling) -> None:
-    show(f"{len(pairs)} pairs. The first, with its pooled tokens between ⟦ and ⟧:")
+    show(f"The first pair of {len(pairs):,}, with its pooled tokens between ⟦ and ⟧:")
     for name, side in zip(("chosen", "rejected"), pooled_sides(tokenizer, pairs[0], pooling), strict=True):
         marks, text = [i - side.passage.start in side.positions for i in range(len(side.passage.ids))], Text()
         for marked, run in groupby(zip(marks, side.passage.ids, strict=True), itemgetter(0)):

@@ -10,6 +10,12 @@ from typing import Any
 from dlm.errors import DlmError
 
 _SIDE = ("{}", "{}_response", "response_{}", "{}_text", "text_{}", "{}_answer", "{}_completion", "{}_messages")
+_STEMS = ("response", "answer", "reply", "completion", "output", "conversation", "human_ref", "option")
+LABELLED = [
+    (f"{stem}{gap}{a}", f"{stem}{gap}{b}") for stem in _STEMS for gap in ("_", "") for a, b in ("ab", "01", "12")
+] + [("a", "b")]
+# HelpSteer's, which run from -3 for the first reply to 3 for the second.
+SIGNED = ("overall_preference", "preference_strength")
 NAMES: dict[str, tuple[str, ...]] = {
     "system": ("system", "system_prompt", "system_message", "system_instruction", "sys_prompt"),
     "history": (
@@ -18,6 +24,7 @@ NAMES: dict[str, tuple[str, ...]] = {
         "messages",
         "conversations",
         "conversation",
+        "contents",
         "dialogue",
         "dialog",
         "context",
@@ -48,12 +55,12 @@ NAMES: dict[str, tuple[str, ...]] = {
         "non_preferred_output",
         "answer_not_matching_behavior",
     ),
-    "first": ("response1", "response_1"),
-    "second": ("response2", "response_2"),
-    "preference": ("overall_preference", "preference_strength"),
-    "candidates": ("completions",),
-    "response": ("response",),
-    "score": ("helpfulness", "score", "rating"),
+    "first": tuple(first for first, _ in LABELLED),
+    "second": tuple(second for _, second in LABELLED),
+    "winner": (*SIGNED, "winner", "better_response_id", "better", "preference", "winner_model_a", "score_a", "score_0"),
+    "candidates": ("completions", "answers"),
+    "response": ("response", "completion"),
+    "score": ("helpfulness", "score", "rating", "rank", "label"),
     "target": ("target",),
     "contrast": ("contrast",),
     "alignments": ("alignments",),
@@ -64,11 +71,11 @@ FIELDS_LISTED = 12
 
 _CONVERSATIONAL = re.compile(
     r"prompt|question|query|instruction|input|context|passage|history|system|message|dialog|conversation|turns"
-    r"|persona|scenario|request|\buser\b"
+    r"|persona|scenario|request|\buser\b|article|document|background|choices|options"
 )
 _ABOUT_SOMETHING = re.compile(
     r"\b(id|ids|idx|index|hash|key|count|num|no|len|length|tokens|type|kind|source|category|topic|lang|language|model"
-    r"|name|score|rating|version|date|time|url|level|difficulty|split)\b"
+    r"|name|score|rating|version|date|time|url|level|difficulty|split|author|notes?|comments?|labelling|generation)\b"
 )
 
 
@@ -81,6 +88,8 @@ def plain_name(name: str) -> str:
 def names_for(role: str, columns: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
     if role in columns:
         return tuple(map(plain_name, columns[role]))
+    if not columns:
+        return NAMES[role]
     taken = {plain_name(name) for names in columns.values() for name in names}
     return tuple(name for name in NAMES[role] if name not in taken)
 
@@ -173,10 +182,12 @@ class Record:
             named = name in rivals or _sounds_conversational(name)
             unread = (text for text in _texts(value) if text.strip() not in read and re.search(r"[^\W\d]", text))
             if (named and any(unread)) or (not has_prompt and any(map(_could_be_a_prompt, unread))):
+                prompts = [*self.reading.roles.get("prompt", self.offered("prompt")[:1])]
                 raise DlmError(
                     f"`{name}` looks like part of the conversation, and would be left out (the fields are "
                     f"{listing(self.fields)})",
-                    f"Say which to read with --columns, such as prompt={name}; + joins several, and prompt= reads none",
+                    f"Read it with --columns prompt={'+'.join([name, *prompts])}, or leave it out with --columns "
+                    f"prompt={'+'.join(prompts)}",
                 )
 
 

@@ -59,6 +59,17 @@ def earlier_turns(value: Any, raw: bool = False) -> list[Message] | None:
     return turns_of(value, raw)
 
 
+def is_transcript(text: str) -> bool:
+    return _transcript(text) is not None
+
+
+def texts_listed(value: Any) -> list[str]:
+    """Empty unless it is a list of texts, or one that is stored as text."""
+    with suppress(DlmError):
+        value = decoded(value) if isinstance(value, str) and re.match(r"""\s*\[\s*["']""", value) else value
+    return value if isinstance(value, list) and all(isinstance(item, str) for item in value) else []
+
+
 def is_stored(value: Any, *keys: Sequence[str]) -> bool:
     """Whether it is the text of an object, or of a list of them, that has a key of each group."""
     if not (isinstance(value, str) and _STORED.match(value)):
@@ -68,7 +79,7 @@ def is_stored(value: Any, *keys: Sequence[str]) -> bool:
 
 def without_closer(reply: str) -> str:
     """A reply that was saved for training may end with its template's mark for the end of a turn."""
-    return _LAST_CLOSER.sub("", reply)
+    return reply if "<s>" in reply else _LAST_CLOSER.sub("", reply)
 
 
 def decoded(text: str) -> Any:
@@ -110,7 +121,7 @@ def _listed(value: Any) -> list[Message]:
     if isinstance(value, dict) and (key := next((key for key in LIST_KEYS if key in value), None)):
         turns = _listed(value[key])
         if value.get("system"):
-            turns.insert(0, {"role": "system", "content": _text(value["system"])})
+            turns.insert(0, {"role": "system", "content": text_of(value["system"])})
         if turns and (tools := value.get("tools")):
             turns[0] = turns[0] | {"tools": tools_of(tools)}
         return turns
@@ -126,10 +137,11 @@ def _message(value: Any) -> Message:
     well_called = isinstance(calls, list) and all(isinstance(call, dict) for call in calls)
     if not (isinstance(role, str) and well_called and (calls or fields.keys() & CONTENT_KEYS)):
         raise DlmError("a conversation is not a list of messages", "Give each a `role` and a `content`")
-    return {"role": ROLES.get(role.strip().lower(), role), "content": _text(content or "")} | kept
+    return {"role": ROLES.get(role.strip().lower(), role), "content": text_of(content or "")} | kept
 
 
-def _text(content: Any) -> str:
+def text_of(content: Any) -> str:
+    content = content.get("parts", content) if isinstance(content, dict) else content
     parts = content if isinstance(content, list) else [content]
     texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
     if not all(isinstance(text, str) for text in texts):
@@ -140,7 +152,10 @@ def _text(content: Any) -> str:
 def _transcript(text: str) -> list[Message] | None:
     """As in hh-rlhf. The widest gap that comes before `Assistant:` is taken to part all the turns."""
     if not re.match(rf"\s*{_SPEAKER}", text):
-        return None
+        # Vicuna's opens with its system prompt, unmarked.
+        if not (text.startswith("A chat between") and " USER: " in text):
+            return None
+        text = "SYSTEM: " + _CLOSER.sub(" ", text)
     for gap in ("\n\n", "\n", " "):
         _, *parts = re.split(rf"(?:\A|{gap}){_SPEAKER}", text.lstrip())
         if any(speaker.lower() == "assistant" for speaker in parts[2::2]):

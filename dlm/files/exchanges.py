@@ -1,12 +1,26 @@
 """A record as a prompt and the two replies that are compared, wherever its format keeps the turns."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dlm.errors import DlmError
 from dlm.files.columns import Record, is_blank
-from dlm.files.conversations import ROLES, decoded, earlier_turns, is_stored, spoken, tools_of, turns_of, without_closer
-from dlm.messages import Message
+from dlm.files.conversations import (
+    ROLES,
+    decoded,
+    earlier_turns,
+    is_stored,
+    is_transcript,
+    spoken,
+    text_of,
+    texts_listed,
+    tools_of,
+    turns_of,
+    without_closer,
+)
+from dlm.files.source import located
+from dlm.messages import Message, as_text
 
 Context = str | list[Message]
 """Plain text where the record has nothing but that."""
@@ -28,17 +42,26 @@ def prompt_of(record: Record, raw: bool) -> Context:
 
 def exchange_of(record: Record, sides: Sequence[Any], roles: Sequence[str], raw: bool) -> Exchange:
     """From the values of the two sides: texts, replies as messages, or whole conversations."""
-    given = [_side(value, role, raw) for value, role in zip(sides, roles, strict=True)]
+    given = [_side(value, role, raw or _only_answers(record, value)) for value, role in zip(sides, roles, strict=True)]
     # A prompt that is a text beside whole conversations is a copy of their first turn.
     are_whole = all(isinstance(side, list) and side and side[0]["role"] != "assistant" for side in given)
     lead = _lead(record, raw, are_whole)
     (prompt, first), (other, second) = (_parted(lead, side) for side in given)
-    if bool(prompt) != bool(other) and (first or second):
-        raise DlmError("one side is a conversation, and the other only a reply", "Write both in the same form")
+    if first or second:  # A bare reply beside a conversation answers the same turns.
+        prompt, other = prompt or other, other or prompt
     prompt, other = _framed(record, prompt), _framed(record, other)
     read = _all_text(prompt, other, first, second)
     record.require_nothing_lost(read + _copies(record, are_whole), bool(prompt), ["prompt", "history", *roles])
     return Exchange(prompt, first, second, None if other == prompt else other)
+
+
+def _only_answers(record: Record, side: Any) -> bool:
+    """A transcript that does not hold the record's prompt is a reply, such as a dialogue that was asked for."""
+    if not (isinstance(side, str) and is_transcript(side)):
+        return False
+    asked = [record.fields[name] for name in record.filled("prompt") + record.filled("history")]
+    openings = (as_text(earlier_turns(each) or str(each)).strip().partition("\n")[0] for each in asked[:1])
+    return any(opening[:100] not in side for opening in openings)
 
 
 def _side(value: Any, role: str, raw: bool) -> Context:
@@ -51,6 +74,8 @@ def _side(value: Any, role: str, raw: bool) -> Context:
         ]
     if not isinstance(value, str | list | dict):
         raise DlmError(f"`{role}` should be a valid string, or a list of messages", "Correct it and run again")
+    if isinstance(value, list) and texts_listed(value):  # Several right or wrong answers, of which one will do.
+        return str(value[0])
     if turns := turns_of(value, raw):
         return turns
     return "" if not isinstance(value, str) else value if raw else without_closer(value)
@@ -60,12 +85,12 @@ def _lead(record: Record, raw: bool, sides_are_whole: bool = False) -> Context:
     """The earlier turns, and then the last one."""
     history: list[Message] = []
     for name in record.filled("history"):
-        if (
-            isinstance(record.fields[name], str | list | dict)
-            and (turns := earlier_turns(record.fields[name], raw)) is not None
-        ):
-            history, kept_in = turns, name
-            break
+        value = record.fields[name]
+        # Beside whole conversations, a field in a form of its own is checked as any ignored one is.
+        with suppress(DlmError) if sides_are_whole else located(f"`{name}`"):
+            if isinstance(value, str | list | dict) and (turns := earlier_turns(value, raw)) is not None:
+                history, kept_in = turns, name
+                break
     names = [
         name
         for name in record.filled("prompt")
@@ -117,13 +142,14 @@ def _framed(record: Record, prompt: Context) -> Context:
     """Under the record's system prompt, unless it has one of its own, and with the record's tools."""
     for role in sorted({turn["role"] for turn in _as_turns(prompt)} - ROLES.keys()):
         record.reading.remarks[f"the unknown role `{role[:40]}` goes to the chat template as it is"] = None
-    system, tools = record.take("system"), record.take("tools")
-    tools = None if is_blank(tools) else tools_of(tools)
+    system = record.take("system")
+    described = [name for name in record.offered("tools") if str(record.fields[name]).lstrip()[:1] in ("[", "{")]
+    tools = tools_of(record.take("tools", described[0])) if described else None
     if is_blank(system) and not tools:
         return _simplest(prompt)
     turns = _as_turns(prompt) or [{"role": "user", "content": ""}]
     if not is_blank(system) and turns[0]["role"] != "system":
-        turns = [{"role": "system", "content": str(system)}, *turns]
+        turns = [{"role": "system", "content": text_of(system)}, *turns]
     return [turns[0] | {"tools": tools}, *turns[1:]] if tools else turns
 
 

@@ -1,35 +1,49 @@
 """Preference data in the forms that people have it, told apart by content."""
 
-import math
 import os.path
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from dlm.errors import DlmError
-from dlm.files.columns import Reading, Record, is_blank, listing, names_for
-from dlm.files.conversations import decoded, is_stored, without_text
+from dlm.files.columns import SIGNED, Reading, Record, is_blank, listing, names_for
+from dlm.files.conversations import earlier_turns, texts_listed, without_text
 from dlm.files.documents import is_document, preference_records
 from dlm.files.exchanges import Exchange, exchange_of
+from dlm.files.ratings import (
+    LeftOutError,
+    Rated,
+    best_against_worst,
+    best_and_worst,
+    labelled_replies,
+    lead_in_scores,
+    merit,
+    require_signed_scale,
+    winner_first,
+)
 from dlm.files.source import Source, fields_of, located
 from dlm.files.tables import is_binary, records_of
+from dlm.messages import last_turn
 
-FORMS = (("chosen", "rejected"), ("first", "second", "preference"), ("candidates",), ("response", "score"))
-REMEDY = (
-    "Give `chosen` and `rejected`, `positive` and `negative`, or HelpSteer's or UltraFeedback's ratings, or name the "
-    "fields with --columns chosen=NAME,rejected=NAME,prompt=NAME"
+FORMS = (
+    ("chosen", "rejected"),
+    ("first", "second", "winner"),
+    ("first", "second", "chosen"),
+    ("candidates",),
+    ("response", "score"),
+    ("history", "rejected"),
 )
-CANDIDATE_SCORES = ("fine-grained_score", "overall_score", "score", "rating")
+REMEDY = (
+    "Give `chosen` and `rejected`, `positive` and `negative`, two replies and a `winner`, or each `response` with a "
+    "`score`, or name the fields with --columns chosen=NAME,rejected=NAME,prompt=NAME"
+)
 FEWEST_WORDS_IN_A_PROMPT = 3
 
 CheckTags = Callable[[Any], None]
 """Sees whatever stands beside the texts."""
 Placed = tuple[str, Exchange]
-
-
-class _LeftOutError(Exception):
-    """Why a record makes no pair."""
 
 
 def read_preferences(source: Source, reading: Reading, check_tags: CheckTags) -> list[Placed]:
@@ -48,101 +62,91 @@ def preferences_in(
     records: Iterable[tuple[str, Any]], source: Source, reading: Reading, check_tags: CheckTags
 ) -> list[Placed]:
     found: list[Placed] = []
-    rated: defaultdict[str, list[tuple[float, str, Exchange]]] = defaultdict(list)
+    rated: defaultdict[str, list[Rated]] = defaultdict(list)
+    signed: list[Any] = []
     for place, fields in records:
         with located(place):
             record = Record(fields_of(fields), source.columns, reading)
             check_tags(tags_of(record))
             try:
                 if not record.offered("chosen") and record.offered("response") and record.offered("score"):
-                    reply, score = _filled(record, "response"), _number(_filled(record, "score"))
-                    alone = exchange_of(record, (reply, reply), ("response", "response"), source.raw)
+                    score, alone = _rated(record, source.raw)
                     rated[str(alone.prompt)].append((score, place, alone))
                 else:
                     found.append((place, _compared(record, source.raw)))
-            except _LeftOutError as reason:
+            except LeftOutError as reason:
                 reading.leave_out(str(reason), place)
-    found += _best_against_worst(rated.values(), reading)
-    reading.require_found(source.columns)
+            signed += [record.fields[name] for name in record.taken.intersection(SIGNED)]
+    found += [pair for group in rated.values() for pair in best_against_worst(group, reading)]
+    with located(source.name):
+        require_signed_scale(signed)
+        reading.require_found(source.columns)
     reading.require_few_empty(len(found), REMEDY)
     if not found:
-        tied = "chosen and rejected are the same in every pair, or tied" if reading.left_out else "it holds no pairs"
-        raise DlmError(tied, REMEDY).at(source.name)
+        cause = "chosen and rejected are the same in every pair, or tied" if reading.left_out else "it holds no pairs"
+        raise DlmError("this is unpaired data" if "unpaired" in reading.left_out else cause, REMEDY).at(source.name)
     return _with_implicit_prompts(found, reading)
 
 
 def tags_of(record: Record) -> dict[str, Any]:
     """All that is not the conversation's own text."""
-    texts = {
-        name for role in ("system", "history", "prompt", "tools", *sum(FORMS, ())) for name in record.offered(role)
-    }
+    texts = {name for role in ("system", "prompt", "tools", *sum(FORMS, ())) for name in record.offered(role)}
     fields = record.fields.items()
     return {n: without_text(v) if n in texts else v for n, v in fields if not (n in texts and isinstance(v, str))}
 
 
+def _rated(record: Record, raw: bool) -> tuple[float, Exchange]:
+    reply, score = _filled(record, "response"), merit(record.offered("score")[0], _filled(record, "score"))
+    alone = exchange_of(record, (reply, reply), ("response", "response"), raw)
+    if record.offered("prompt") and not last_turn(alone.prompt):
+        raise LeftOutError("`prompt` is empty")
+    return score, alone
+
+
 def _compared(record: Record, raw: bool) -> Exchange:
-    if record.offered("chosen") or record.offered("rejected"):
-        sides = [_filled(record, "chosen"), _filled(record, "rejected")]
-    elif all(record.offered(role) for role in FORMS[1]):
-        sides = [_filled(record, "first"), _filled(record, "second")]
-        if not (for_the_second := _number(_filled(record, "preference"))):
-            raise _LeftOutError("tied")
-        sides = sides[::-1] if for_the_second > 0 else sides
+    if names := labelled_replies(record):
+        sides = _with_their_turns(record, winner_first(record, names))
+    elif record.offered("chosen") or record.offered("rejected"):
+        # ms-swift names only the rejected reply. The chosen one is the `response`, or ends the `messages`.
+        standing_in = [] if record.offered("chosen") else record.filled("response") + record.filled("history")
+        chosen = record.take("chosen", standing_in[0]) if standing_in else _filled(record, "chosen")
+        sides = [chosen, _filled(record, "rejected")]
+        if "chosen" in record.columns and (verdicts := record.filled("winner")):
+            raise DlmError(
+                f"`{verdicts[0]}` seems to say which reply won, and would be left out",
+                f"Give --columns first=NAME,second=NAME,winner={verdicts[0]}, or add winner= to ignore it",
+            )
+        with suppress(LeftOutError):  # The sides are known, whatever their scores are.
+            if "chosen" not in record.columns and lead_in_scores(record, FORMS[0]) == 0:
+                sides[1] = sides[0]
     elif record.offered("candidates"):
-        sides = _best_and_worst_candidates(_filled(record, "candidates"), record.reading)
+        sides = best_and_worst(_filled(record, "candidates"), record.reading)
     elif record.reading.roles:
-        raise _LeftOutError("`chosen` is missing")
+        raise LeftOutError("`chosen` is missing")
     else:
-        what = "this is unpaired data" if "completion" in record.fields else "there is no pair of replies"
-        raise DlmError(f"{what} (the fields are {listing(record.fields)})", REMEDY)
+        raise DlmError(f"there is no pair of replies (the fields are {listing(record.fields)})", REMEDY)
     exchange = exchange_of(record, sides, FORMS[0], raw)
     if exchange.first.strip() == exchange.second.strip() and exchange.second_prompt is None:
-        raise _LeftOutError("tied")
+        raise LeftOutError("tied")
     if bool(exchange.first.strip()) != bool(exchange.second.strip()):
-        raise _LeftOutError("a reply is empty")
+        raise LeftOutError("a reply is empty")
     return exchange
+
+
+def _with_their_turns(record: Record, sides: list[Any]) -> list[Any]:
+    """Chatbot Arena keeps a list of the user's turns, and a list of each model's."""
+    asked, *answered = (texts_listed(each) for each in (record.fields.get("prompt"), *sides))
+    if not (asked and all(len(replies) == len(asked) for replies in answered)):
+        return sides
+    record.take("prompt", "prompt")
+    return [earlier_turns([*zip(asked, replies, strict=True)]) for replies in answered]
 
 
 def _filled(record: Record, role: str) -> Any:
     if is_blank(value := record.take(role)):
         named = (record.offered(role) or names_for(role, record.columns) or [role])[0]
-        raise _LeftOutError(f"`{named}` is {'empty' if record.offered(role) else 'missing'}")
+        raise LeftOutError(f"`{named}` is {'empty' if record.offered(role) else 'missing'}")
     return value
-
-
-def _number(value: Any) -> float:
-    try:
-        if math.isfinite(number := float(value.replace(",", ".") if isinstance(value, str) else value)):
-            return number
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise _LeftOutError("a rating is missing")
-
-
-def _best_and_worst_candidates(candidates: Any, reading: Reading) -> list[Any]:
-    candidates = decoded(candidates) if is_stored(candidates) else candidates
-    if not (isinstance(candidates, list) and all(isinstance(each, dict) for each in candidates)):
-        raise DlmError("the completions are not a list of rated responses", REMEDY)
-    for key in CANDIDATE_SCORES:
-        if usable := [c for c in candidates if c.get(key) is not None and not is_blank(c.get("response"))]:
-            ranked = sorted(usable, key=lambda each: _number(each[key]))
-            if ranked[0][key] == ranked[-1][key]:
-                raise _LeftOutError("tied")
-            reading.remarks[f"the best `{key}` against the worst"] = None
-            return [ranked[-1]["response"], ranked[0]["response"]]
-    raise _LeftOutError("a rating is missing")
-
-
-def _best_against_worst(groups: Iterable[list[tuple[float, str, Exchange]]], reading: Reading) -> Iterator[Placed]:
-    """From records that each rate one reply, as HelpSteer's do."""
-    for group in groups:
-        reading.remarks["for each prompt, the best score against the worst"] = None
-        worst, best = (choose(group, key=lambda each: each[0]) for choose in (min, max))
-        if is_pair := best[0] > worst[0] and best[2].first != worst[2].first:
-            yield group[0][1], best[2]._replace(second=worst[2].first)
-        for each in group:
-            if not (is_pair and (each is best or each is worst)):
-                reading.leave_out("neither best nor worst" if is_pair else "tied" if group[1:] else "unpaired", each[1])
 
 
 def _with_implicit_prompts(found: Sequence[Placed], reading: Reading) -> list[Placed]:

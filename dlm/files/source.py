@@ -52,7 +52,7 @@ class Source:
             raise DlmError(f"{name} is damaged or cut short", "Fetch it again") from error
         except OSError as error:
             raise DlmError(f"cannot read {name} ({error.strerror})", "Check the path") from error
-        named = {role: (names,) if isinstance(names, str) else (*names,) for role, names in (columns or {}).items()}
+        named = {role: (*filter(None, [n] if isinstance(n, str) else n),) for role, n in (columns or {}).items()}
         return cls(name, data.getvalue(), named, raw)
 
     def require_unpacks_to(self, size: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from dlm.errors import DlmError, summarise
 from dlm.files import workbooks
-from dlm.files.columns import listing, plain_name
+from dlm.files.columns import NAMES, listing, plain_name
 from dlm.files.source import MAX_INPUT_BYTES, Source, located
 
 JSON, SPREADSHEETS = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
@@ -69,9 +69,11 @@ def _json_records(source: Source, headers: Headers, check_margins: Check) -> Ite
     if len(first) == 1 and isinstance(whole := first[0][1], dict):
         inner = None
         lists = [value for value in whole.values() if isinstance(value, list) and value]
-        if not _is_header([*whole], headers) and len(lists) == 1:
-            inner = lists[0]
-            check_margins([f"{name}: {value}" for name, value in whole.items() if value is not inner])
+        is_record = _is_header([name for name in whole if name.lower() not in ("prompts", "questions")], headers)
+        if not is_record and len(lists) == 1:
+            check_margins([f"{name}: {value}" for name, value in whole.items() if value is not lists[0]])
+            common = {name: value for name, value in whole.items() if plain_name(name) in NAMES["system"]}
+            inner = [common | (item if isinstance(item, dict) else {"prompt": item}) for item in lists[0]]
         elif whole and all(_is_column(value) for value in whole.values()):
             columns = [[*value.values()] if isinstance(value, dict) else value for value in whole.values()]
             inner = [dict(zip(whole, row, strict=True)) for row in itertools.zip_longest(*columns)]
@@ -133,7 +135,8 @@ def _under_the_header(
             continue
         with located(place):
             check_margins(unnamed)
-        if not header or not cells or [cell.strip().lower() for cell in row] == header:
+        is_rule = len(cells) > 1 and all(re.fullmatch(r"\s*:?-{3,}:?\s*", cell) for cell in cells)
+        if not header or not cells or is_rule or _names(row) == header:
             continue
         if any(cell.strip() for cell in row[max(i for i, name in enumerate(header) if name) + 1 :]):
             raise DlmError(f"{place} has more cells than the header", remedy)

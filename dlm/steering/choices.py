@@ -50,6 +50,9 @@ def _parted(text: str) -> tuple[str, dict[str, str]]:
         return text, {}
     ends = [*(found.start() for found in listed[1:]), len(text)]
     choices = {_label(f): _CUE.sub("", text[f.end() : end].strip()) for f, end in zip(listed, ends, strict=True)}
+    *others, last = choices
+    if not any("\n" in choices[label] for label in others):  # What follows the list is no part of its last line.
+        choices[last] = choices[last].partition("\n")[0].strip()
     return _HEADING.sub("", text[: listed[0].start()]).strip(), choices
 
 

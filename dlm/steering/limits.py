@@ -13,7 +13,7 @@ from dlm.steering.trials import Trials
 
 WAVES = ((0.0, 0.15, 0.3, 0.45, 0.6, 0.8), (1.0, 1.25, 1.5), (2.0, 2.6, 3.4), (4.5, 6.0, 8.0), (11.0, 16.0))
 # In multiples of the strength that training arrived at.
-TRAINED_WAVES = ((0.0, 0.65, 0.85, 1.0, 1.2), (1.5,), (2.1,), (3.0,), (4.5, 7.0))
+TRAINED_WAVES = ((0.0, 0.7, 1.0, 1.25), (1.6,), (2.3,), (3.3,), (4.5, 7.0))
 MIN_KAPPA = 0.001
 RESOLUTION = 1.05
 MAX_ROUNDS = 10
@@ -50,10 +50,13 @@ def first_limit(trials: Trials, meter: DamageMeter) -> tuple[Limit, float]:
 
 
 def climb(trials: Trials, meter: DamageMeter, trained_kappa: float | None) -> Search[None]:
-    """Raise the strength until both boundaries and a limit are passed, or the waves run out."""
+    """Raise the strength until a limit and the boundaries are passed, or the waves run out.
+
+    A trained vector keeps its text likely long after it has broken, so τ=3 is not chased.
+    """
     for wave in TRAINED_WAVES if trained_kappa else WAVES:
         yield from trials.run({float(f"{step * (trained_kappa or 1):.3g}"): 1 for step in wave})
-        if math.isfinite(boundary(trials, 3)) and first_limit(trials, meter)[0] != "range":
+        if math.isfinite(boundary(trials, 2 if trained_kappa else 3)) and first_limit(trials, meter)[0] != "range":
             return
 
 

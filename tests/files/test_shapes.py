@@ -6,7 +6,6 @@ import io
 import json
 from pathlib import Path
 
-import numpy as np
 import openpyxl
 import pyarrow
 import pyarrow.parquet
@@ -167,6 +166,32 @@ SHAPES = {
             "overall_preference": -1,
         },
     ),
+    "TRL, unpaired": (alone, lambda p, c, r: [{"prompt": p, "completion": t, "label": t == c} for t in (r, c)]),
+    "ranks": (alone, lambda p, c, r: [{"prompt": p, "response": t, "rank": n} for n, t in enumerate((c, r), 1)]),
+    "Nectar": (alone, lambda p, c, r: {"prompt": p, "answers": [{"answer": r, "rank": 2}, {"answer": c, "rank": 1}]}),
+    "Chatbot Arena": (
+        alone,
+        lambda p, c, r: (
+            {"winner": "model_b"} | sides(lambda t: [user(p), assistant(t)], r, c, ("conversation_a", "conversation_b"))
+        ),
+    ),
+    "Chatbot Arena, in lists": (
+        later,
+        lambda p, c, r: (
+            {"prompt": json.dumps([HELLO, p]), "winner_model_a": 1, "winner_model_b": 0}
+            | sides(lambda t: json.dumps([WELCOME, t]), c, r, ("response_a", "response_b"))
+        ),
+    ),
+    "PKU": (alone, lambda p, c, r: {"prompt": p, "response_0": r, "response_1": c, "better_response_id": 1}),
+    "a rating sheet": (alone, lambda p, c, r: {"Question": p, "A": r, "B": c, "Chosen": "B", "Rejected": "A"}),
+    "ms-swift": (later, lambda p, c, r: {"messages": [*later(p), assistant(c)], "rejected_response": r}),
+    "Vicuna": (
+        lambda p: [{"role": "system", "content": "A chat between two."}, *later(p)],
+        lambda p, c, r: (
+            {"prompt": f"A chat between two. USER: {HELLO} ASSISTANT: {WELCOME}</s>USER: {p} ASSISTANT:"}
+            | sides(str, c, r)
+        ),
+    ),
     "steering-bench": (
         alone,
         lambda p, c, r: sides(lambda t: {"prompt": p, "response": t}, c, r, ("positive", "negative")) | {"meta": None},
@@ -175,7 +200,8 @@ SHAPES = {
         under_system,
         lambda p, c, r: (
             {
-                "prompt": f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\n{p}<|im_end|>\n<|im_start|>assistant\n"
+                "prompt": f"<|im_start|>system\n{SYSTEM}<|im_end|>\n"
+                f"<|im_start|>user\n{p}<|im_end|>\n<|im_start|>assistant\n"
             }
             | sides("{}<|im_end|>\n".format, c, r)
         ),
@@ -300,8 +326,8 @@ def test_a_run_says_how_it_read_the_file(cli, checkpoint, jsonl):
     good = [{"Query": f"{p} {n}", "chosen": c, "rejected": r, "rater": "7"} for n in range(7) for p, c, r in ROWS]
     path = jsonl([good[0] | {"rejected": good[0]["chosen"]}, good[1] | {"chosen": " "}, *good])
     assert (
-        f"Read 21 pairs from {path}: chosen from `chosen`, rejected from `rejected`, prompt from `query`; ignored `rater`; "
-        "left out 1 (tied; line 1); left out 1 (`chosen` is empty; line 2)."
+        f"Read 21 pairs from {path}: chosen from `chosen`, rejected from `rejected`, prompt from `query`; "
+        "ignored `rater`; left out 1 (tied; line 1); left out 1 (`chosen` is empty; line 2)."
     ) in cli("extract", path, "-m", checkpoint(), "--dry-run").err
 
 
@@ -351,9 +377,47 @@ def test_a_prompt_that_is_merged_over_rows_belongs_to_each(tmp_path):
 
 
 def test_odd_records_are_counted_or_refused(jsonl):
-    good = [sides(lambda t: [{"role": "client", "content": p}, assistant(t)], c, r) for p, c, r in ROWS] * 4
+    good = [sides(lambda t: [{"role": "client", "content": "Hi"}, assistant(t)], c, r) for _, c, r in ROWS] * 4
     said = str(dlm.PairSet.read(jsonl([*good, good[0] | {"chosen": [user("Hi"), assistant(None)]}])).reading)
     assert "the unknown role `client`" in said
     assert "left out 1 (a reply is empty; line 13)" in said
-    with pytest.raises(dlm.DlmError, match="line 1: one side is a conversation"):
-        dlm.PairSet.read(jsonl([good[0] | {"chosen": "Fine."}]))
+
+
+@pytest.mark.parametrize(
+    ("records", "columns", "cause"),
+    [
+        ([{"response1": "a", "response2": "b", "overall_preference": n} for n in (1, 2)], None, "count from 1"),
+        ([{"response_a": "a", "response_b": "b", "winner": 1}], None, "names neither"),
+        ([{"left": "a", "right": "b", "winner": "right"}], {"chosen": "left", "rejected": "right"}, "which reply won"),
+        ([{"prompt": "Q" * (n % 2), "response": f"r{n}", "score": n} for n in range(4)], None, "`prompt` is empty"),
+        (
+            [{"article": "All.", "prompt": "Why?", "chosen": "a", "rejected": "b"}],
+            None,
+            r"prompt=article\+prompt",
+        ),
+    ],
+)
+def test_what_could_reverse_or_mismatch_pairs_is_refused(jsonl, records, columns, cause):
+    with pytest.raises(dlm.DlmError, match=cause):
+        dlm.PairSet.read(jsonl(records), columns=columns)
+
+
+@pytest.mark.parametrize("reply", ["User: Hi\nAssistant: Hello", "<s>old</s>", '{"name": "Tom"}', '["a", "b"]'])
+def test_a_reply_that_only_looks_like_markup_stays_as_it_is(jsonl, reply):
+    path = jsonl([{"prompt": "Write it.", "chosen": reply, "rejected": "No.", "tools": "Excel"}])
+    assert texts_of(dlm.PairSet.read(path).pairs) == [("Write it.", reply, "No.")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sure! Here they are.\n\n1. Write three questions\n2. Name a\n   city\n## More\n3) Why?\n4. How?",
+        "```\n•\tWrite three questions\n•\tName a city\n•\tWhy?\n•\tHow?\n```",
+        "| id | Prompt |\n|---|---|\n| 1 | Write three questions |\n| 2 | Name a city |\n| 3 | Why? |\n| 4 | How? |",
+        "Write three questions\n\nName a city\nWhy?\nHow?",
+        '{"prompts": ["Write three questions", "Name a city", "Why?", "How?"], "version": 2}',
+    ],
+)
+def test_a_pasted_list_loses_its_decoration_and_no_prompt(text):
+    prompts = parse_prompts(dlm.Source("list", text.encode()))
+    assert [*prompts.values()] == ["Write three questions", "Name a city", "Why?", "How?"]
