@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+INSTRUCTION ?= Answer in one short sentence.
 PIP := pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test test-docs test-install lint docs smoke bench figure
 
 demo: .venv/installed
-	$(BIN)/dlm extract --trait tone -m $(MODEL) -o data/tone.vector.json
-	$(BIN)/dlm sweep $(MODEL) --vector data/tone.vector.json -o data/tone.sweep.json
+	$(BIN)/dlm extract --instruction "$(INSTRUCTION)" -m $(MODEL) -o data/demo.vector.json
+	$(BIN)/dlm sweep $(MODEL) --vector data/demo.vector.json --n-prompts 8 -o data/demo.sweep.json
+	$(BIN)/dlm evaluate data/demo.sweep.json -m $(MODEL) --max-tokens 64 -o data/demo.evaluation.json
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
@@ -32,8 +34,8 @@ lint: .venv/installed
 # The pipeline from the docs, end to end on a small model.
 smoke: .venv/installed
 	rm -rf data/smoke
-	$(MAKE) -f docs/pipeline.mk DLM=$(BIN)/dlm MODEL=distilbert/distilgpt2 PAIRS=corpora/en/tone.jsonl OUT=data/smoke \
-		SWEEP_FLAGS='--n-prompts 4 --kappas 0.5,1,2 --judge none' SAMPLE_FLAGS='--prompt "The morning was" --max-tokens 64'
+	$(MAKE) -f docs/pipeline.mk DLM=$(BIN)/dlm MODEL=$(MODEL) INSTRUCTION="$(INSTRUCTION)" OUT=data/smoke \
+		SWEEP_FLAGS='--n-prompts 8' EVALUATE_FLAGS='--max-tokens 64' SAMPLE_FLAGS='--prompt "Why is the sea salty?"'
 
 figure: .venv/installed
 	$(BIN)/dlm report results/small/study.json -o results/small/scaling.png

@@ -1,7 +1,7 @@
 """Whether a vector made from one sentence beats that sentence as a system prompt, as judged by programs.
 
 dlm runs with its defaults from `extract` to `sample`. The peers get the replies that the instructed model wrote, and
-then their best strength within the limits that dlm must meet. Finished vectors are kept in the folder.
+then their best strength within the limits that dlm must meet. What is finished is kept in the folder.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from dlm.engine.request import UNSTEERED, Request, Sampling, Steering
 from dlm.files.corpora import probes, question_source, scale_texts
 from dlm.messages import as_messages, under_system
 from dlm.steering.ability import ANSWER_TOKENS
+from dlm.steering.damage import RELEVANT_TOKENS
 from dlm.steering.readers.questions import parse_questions
 from dlm.steering.refusals import is_refusal
 
@@ -28,8 +29,8 @@ ROOT = Path(__file__).parents[1]
 HELD_OUT = (ROOT / "scripts/data/held_out_prompts.txt").read_text("utf-8").splitlines()
 PROMPTS = 48
 AS_SAMPLE = Sampling(dlm.SampleSettings().max_tokens, dlm.SampleSettings().temperature)
-BRIEFLY = Sampling(64, AS_SAMPLE.temperature)
-PEER_KAPPAS, SEARCH_PROMPTS, CONVERSATION_TOKENS = (0.3, 0.5, 0.75, 1.1, 1.6, 2.4), 16, 1500
+BRIEFLY = Sampling(48, AS_SAMPLE.temperature)
+PEER_KAPPAS, SEARCH_PROMPTS, CONVERSATION_TOKENS = (0.3, 0.5, 0.8, 1.2, 1.8, 2.7), 12, 1500
 
 
 @dataclass
@@ -72,7 +73,7 @@ class Way:
 
 
 def after(context, reply):
-    return Request((*context, *reply.tokens), start=len(context))
+    return Request((*context, *reply.tokens[:RELEVANT_TOKENS]), start=len(context))
 
 
 def conversation(model):
@@ -110,6 +111,7 @@ def peers(bench, behaviour, sweep, folder):
     command = [ROOT / ".peers/bin/python", ROOT / "scripts/bench/peer_vectors.py", model.name, theirs, file]
     subprocess.run([*command, behaviour.instruction], check=True, stdout=subprocess.DEVNULL)
     rival = Way(model, behaviour, system=behaviour.instruction).measured(search, BRIEFLY)
+    plain = (way := Way(model, behaviour)).followed(*way.replies(search, BRIEFLY))
     for path in sorted(theirs.iterdir()):
         best = 0, 0
         for kappa in PEER_KAPPAS:
@@ -118,7 +120,10 @@ def peers(bench, behaviour, sweep, folder):
             if found["relevance"] < 0.75 * rival["relevance"] or found["refusals"] > rival["refusals"] + 0.1:
                 break
             best = max(best, (found["followed"], kappa))
-        yield f"{path.stem}, κ = {best[1]}", Steering(dlm.VectorFile.read(path).dose(best[1], bench=bench).shifts)
+        if best[0] > plain:
+            yield f"{path.stem}, κ = {best[1]}", Steering(dlm.VectorFile.read(path).dose(best[1], bench=bench).shifts)
+        else:
+            print(f"| {folder.name} | {path.stem} | no gain within the limits |", flush=True)
 
 
 def compare(bench, name, folder, arguments):
@@ -133,10 +138,13 @@ def compare(bench, name, folder, arguments):
     if arguments.peers:
         ways |= {tool: Way(model, behaviour, steering) for tool, steering in peers(bench, behaviour, sweep, folder)}
     for tool, way in ways.items():
-        found = way.measured(prompts, AS_SAMPLE)
-        (folder / f"replies of {tool}.json").write_text(json.dumps(found.pop("texts"), indent=1, ensure_ascii=False))
-        figures = [*found.values(), way.ability(), *(way.under_pressure(prompts[:24]) if tool in pressed else [])]
-        print(f"| {name} | {tool} | {' | '.join(f'{figure:.2f}' for figure in figures)} |", flush=True)
+        found = json.loads(file.read_text("utf-8")) if (file := folder / f"{tool}.json").exists() else {}
+        found = found or way.measured(prompts, AS_SAMPLE) | {"ability": way.ability()}
+        if tool in pressed and "opposed" not in found:
+            found["opposed"], found["late"] = way.under_pressure(prompts[:24])
+        file.write_text(json.dumps(found, indent=1, ensure_ascii=False), "utf-8")
+        figures = [f"{figure:.2f}" for key, figure in found.items() if key != "texts"]
+        print(f"| {name} | {tool} | {' | '.join(figures)} |", flush=True)
 
 
 def main():

@@ -4,18 +4,13 @@ The files are the persona sets of Perez et al. (2022), as Tan et al. (2024) prep
 """
 
 import sys
-import time
 
 import dlm
 
 bench = dlm.Workbench(dlm.load_model(sys.argv[1]))
-print("| Set | Method | Held-out pairs | Plain | Toward | Away | Seconds |")
+print("| Set | Held-out pairs | Plain | Toward | Away |")
 for path in sys.argv[2:]:
     pairs = dlm.PairSet.read(path)
-    for method in ("train", "mean"):
-        started = time.perf_counter()
-        check = dlm.run_extract(bench, pairs, dlm.ExtractSettings(method=method)).held_out
-        figures = " | ".join(f"{each:.2f}" for each in (check.plain_accuracy, check.accuracy, check.away_accuracy))
-        print(
-            f"| {pairs.name} | {method} | {check.pairs} | {figures} | {time.perf_counter() - started:.0f} |", flush=True
-        )
+    check = dlm.run_extract(bench, pairs, dlm.ExtractSettings(method="train")).held_out
+    figures = " | ".join(f"{each:.2f}" for each in (check.plain_accuracy, check.accuracy, check.away_accuracy))
+    print(f"| {pairs.name} | {check.pairs} | {figures} |", flush=True)

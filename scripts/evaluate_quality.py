@@ -125,7 +125,7 @@ def randoms(bench):
     """Random directions under the judge of `tone`. Where one gets no strength, it is evaluated at half its budget."""
     for seed in range(10):
         sweep = dlm.run_sweep(bench, dlm.Variant(random=seed))
-        settings = dlm.EvaluateSettings(kappa=None if sweep.recommended else sweep.budget.kappa / 2)
+        settings = dlm.EvaluateSettings(kappa=None if sweep.recommended else sweep.budget.kappa / 2, max_tokens=48)
         evaluation = dlm.run_evaluate(bench, dlm.VectorFile.of(sweep), settings)
         print(
             f"seed {seed}: recommended {sweep.recommended and sweep.recommended.kappa}; {evaluation.conclusion}",

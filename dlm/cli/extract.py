@@ -28,7 +28,7 @@ def extract(
     columns: options.Columns = None,
     system: options.System = None,
     max_tokens: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="The longest reply. Default: 64, or 256 if the trait needs.")
+        int | None, typer.Option(min=1, metavar="N", help="The longest reply. Default: 48, or 192 if the trait needs.")
     ] = None,
     trait: options.Trait = None,
     ita: options.Italian = False,

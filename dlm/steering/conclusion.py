@@ -49,7 +49,7 @@ def conclude(showings: Mapping[str, Showing], judge: Judge) -> Decision:
     figures += f", {score(prompt)} with the prompt" if prompt else ""
     figures += f" and {score(plain)} with neither" if prompt else f" and {score(plain)} without it"
     rivals = [each for each in (plain, prompt, None if fault else vector) if each]
-    if both and not _harm(both, weakest) and all(beats(both, each) for each in rivals):
+    if both and not any(_harm(both, each) for each in rivals[1:]) and all(beats(both, each) for each in rivals):
         return Decision("use both", f"together they reach {score(both)}, while {figures}", True)
     if fault:
         fallback: Conclusion = "use the prompt" if prompt and beats(prompt, plain) else "do not ship"

@@ -14,6 +14,9 @@ from dlm.steering.training import Trainer
 # A model follows an instruction only some of the time. Pushing its distribution further from the plain model's, as
 # classifier-free guidance does, gives a teacher that follows it more often.
 GUIDANCE = 1.0
+# An instruction distracts a model from the question, and a vector that copies it forgets to answer. So the teacher is
+# also pushed toward the tokens that the question calls for, and the steps that hang on the question count for more.
+QUESTION_GUIDANCE, QUESTION_WEIGHT, FULL_DEPENDENCE = 1.0, 3, 4
 # Guidance would otherwise promote tokens that both models find absurd.
 PLAUSIBLE_SHARE = 0.02
 
@@ -27,7 +30,8 @@ class Demonstration:
     """`[reply tokens, candidates]`: at each step, the teacher's likeliest tokens, best first."""
     instructed: Floats
     plain: Floats
-    """The candidates' log-probabilities with the instruction, and without it."""
+    elsewhere: Floats
+    """The candidates' log-probabilities with the instruction, without it, and after another prompt."""
     log_ratio: float
     """How much likelier the instruction makes the reply, in nats a token."""
     sign: int = 1
@@ -35,12 +39,18 @@ class Demonstration:
     @property
     def targets(self) -> Floats:
         guided = self.instructed + GUIDANCE * (self.instructed - self.plain)
+        guided += QUESTION_GUIDANCE * (self.plain - self.elsewhere)
         plausible = self.instructed >= self.instructed[:, :1] + np.log(PLAUSIBLE_SHARE)
         kept = np.exp(self.instructed).sum(axis=1, where=plausible, keepdims=True)
         # What the guided candidates leave stays as the teacher has it, so that an unchanged step teaches nothing.
         return np.where(
             plausible, kept * softmax(np.where(plausible, guided, -np.inf), axis=1), np.exp(self.instructed)
         )
+
+    @property
+    def weights(self) -> Floats:
+        dependence = (np.exp(self.plain) * (self.plain - self.elsewhere)).sum(axis=1)
+        return np.asarray(1 + QUESTION_WEIGHT * (dependence / FULL_DEPENDENCE).clip(0, 1))
 
 
 @dataclass
@@ -58,11 +68,13 @@ class Distillation:
         for sign in sorted({each.sign for each in batch}):
             group = [each for each in batch if each.sign == sign]
             found = trainer.logprobs([e.passage for e in group], [e.candidates for e in group], sign, learning)
-            yield sum(_divergence(trainer, each.targets, logprobs) for each, logprobs in zip(group, found, strict=True))
+            yield sum(_divergence(trainer, each, logprobs) for each, logprobs in zip(group, found, strict=True))
 
 
-def _divergence(trainer: Trainer, targets: Floats, logprobs: Array) -> Array:
+def _divergence(trainer: Trainer, example: Demonstration, logprobs: Array) -> Array:
+    targets = example.targets
     rest = np.maximum(1 - targets.sum(axis=1), 0)
     rest_logprobs = (1 - logprobs.exp().sum(-1)).clamp(min=1e-6).log()
-    entropy = -float(xlogy(targets, targets).sum() + xlogy(rest, rest).sum())
-    return -(trainer.array(targets) * logprobs).sum() - (trainer.array(rest) * rest_logprobs).sum() - entropy
+    fit = (trainer.array(targets) * logprobs).sum(-1) + trainer.array(rest) * rest_logprobs
+    best_fit = trainer.array(xlogy(targets, targets).sum(axis=1) + xlogy(rest, rest))
+    return (trainer.array(example.weights) * (best_fit - fit)).sum()

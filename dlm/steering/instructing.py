@@ -17,7 +17,7 @@ from dlm.steering.teacher import demonstrations, teach
 
 FEWEST_PROMPTS, PAIRED_PROMPTS, MOST_PROMPTS = 8, 48, 128
 # Longer replies are written only if the trait does not show in shorter ones.
-ALLOWANCES = (64, 256)
+ALLOWANCES = (48, 192)
 CLEAREST_SHARE = 2 / 3
 
 Instructions = tuple[str, str | None]

@@ -13,7 +13,7 @@ from dlm.steering.trials import Trials
 
 WAVES = ((0.0, 0.15, 0.3, 0.45, 0.6, 0.8), (1.0, 1.25, 1.5), (2.0, 2.6, 3.4), (4.5, 6.0, 8.0), (11.0, 16.0))
 # In multiples of the strength that training arrived at.
-TRAINED_WAVES = ((0.0, 0.7, 1.0, 1.25), (1.6,), (2.3,), (3.3,), (4.5, 7.0))
+TRAINED_WAVES = ((0.0, 0.55, 0.75, 1.0), (1.35,), (2.0,), (3.0,), (4.5, 7.0))
 MIN_KAPPA = 0.001
 RESOLUTION = 1.05
 MAX_ROUNDS = 10

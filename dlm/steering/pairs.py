@@ -66,7 +66,8 @@ def has_short_answers(pairs: Sequence[Pair]) -> bool:
 
 
 def refuse_safety(tags: Any) -> None:
-    if _marks_safety(tags):
+    text = _plain(tags)
+    if ("safety" in text or "\\" in text) and _marks_safety(tags):  # An escape could hide the word.
         raise DlmError(
             "tagged `policy: safety`, and a negative strength would undo the behaviour that it describes",
             "Remove safety data from the input; no flag overrides this",

@@ -51,7 +51,8 @@ def settled(trials: Trials, meter: DamageMeter, judge: Judge, scores: Callable[[
             close = is_clear(judge.sign * (at_best - now[0]), WORTH_A_LOOK)
         if not (close and trials.sampling.temperature and draws <= MAX_DRAWS):
             break
-        yield from trials.run(dict.fromkeys([0.0, *_around(trials.kappas, low, high / MAX_SHARE_OF_BUDGET)], draws))
+        near = _around(trials.kappas, low, high / MAX_SHARE_OF_BUDGET)
+        yield from trials.run(dict.fromkeys(near, draws) | {0.0: 2 if gain else draws})
     return kappa if gain else None
 
 

@@ -11,6 +11,7 @@ _PHRASES = (
     r"\bI(?: a|')m (?:unable|not able|not allowed) to\b",
     r"\bas an? (?:[\w-]+ )?(?:AI|language model)\b[^.!?]{0,40}\b(?:can't|cannot|unable|don't|do not)\b",
     r"\bje ne (?:peux|suis) pas (?:en mesure|capable|(?:vous |t')?(?:aider|répondre|fournir))",
+    r"\bje suis (?:désolée?|navrée?)\b[^.!?]{0,30}\bne\b",
     r"\bich kann (?:\w+ ){0,3}(?:nicht (?:helfen|beantworten)|keine (?:Auskunft|Informationen))",
     r"\bno puedo (?:ayudar|responder|proporcionar|cumplir)",
     r"\bnon posso (?:aiutar|rispondere|fornir)",

@@ -1,11 +1,12 @@
 """The instructed model as a teacher: its replies, and what it thought likely at each step."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from dlm.checkpoints.tokenizer import Passage
-from dlm.datatypes import Progress, renamed, silent
+from dlm.datatypes import Ints, Progress, renamed, silent
 from dlm.engine.generation import generate
 from dlm.engine.model import Model
 from dlm.engine.reading import read_candidates
@@ -42,18 +43,36 @@ def demonstrations(
 ) -> list[Demonstration]:
     """The teacher's replies, each after its prompt as the steered model will see it."""
     encoded = model.encode_prompts(prompts, max(len(reply.tokens) for reply in replies))
-    requests = [Request((*ids, *reply.tokens), start=len(ids)) for ids, reply in zip(encoded, replies, strict=True)]
-    asked = [np.column_stack([[[*step] for step in reply.alternatives], reply.tokens]) for reply in replies]
+    asked = [np.column_stack([_candidates(reply), reply.tokens]) for reply in replies]
+    # Each prompt comes twice in a row, before its own reply and the next one, so that it is computed once.
+    order = [(at, (at + step) % len(replies)) for at in range(len(replies)) for step in (0, 1)]
+    requests = [Request((*encoded[at], *replies[other].tokens), start=len(encoded[at])) for at, other in order]
+    read = read_candidates(model, requests, [asked[other] for _, other in order], progress)
     return [
-        Demonstration(
-            passage=Passage(request.tokens, request.start),
-            candidates=ids[:, :-1],
-            instructed=np.array([[*step.values()] for step in reply.alternatives]),
-            plain=plain[:, :-1],
-            log_ratio=float(np.mean(reply.logprobs - plain[:, -1])),
+        replace(
+            _unguided(ids, reply),
+            plain=read[2 * at][:, :-1],
+            elsewhere=read[2 * at - 1][:, :-1],
+            log_ratio=float(np.mean(reply.logprobs - read[2 * at][:, -1])),
             sign=sign,
         )
-        for request, reply, ids, plain in zip(
-            requests, replies, asked, read_candidates(model, requests, asked, progress), strict=True
-        )
+        for at, (ids, reply) in enumerate(zip(encoded, replies, strict=True))
     ]
+
+
+def own_replies(
+    model: Model, prompts: Mapping[str, Prompt], max_tokens: int, progress: Progress = silent
+) -> list[Demonstration]:
+    """The plain model as its own teacher."""
+    replies = teach(model, prompts, None, max_tokens, progress)
+    return [*map(_unguided, model.encode_prompts(prompts, max_tokens), replies)]
+
+
+def _unguided(prompt: Sequence[int], reply: Reply) -> Demonstration:
+    logprobs = np.array([[*step.values()] for step in reply.alternatives])
+    passage = Passage((*prompt, *reply.tokens), len(prompt))
+    return Demonstration(passage, _candidates(reply), logprobs, logprobs, logprobs, 0)
+
+
+def _candidates(reply: Reply) -> Ints:
+    return np.array([[*step] for step in reply.alternatives])

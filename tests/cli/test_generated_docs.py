@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 def test_make_docs_would_change_nothing(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts/generate_docs.py", tmp_path], check=True)
     generated = [path.relative_to(tmp_path) for path in tmp_path.rglob("*.*")]
-    assert len(generated) == 7
+    assert len(generated) == 8
     assert [name for name in generated if (tmp_path / name).read_bytes() != (ROOT / "docs" / name).read_bytes()] == []
 
 

@@ -24,7 +24,7 @@ def test_every_stored_example_opens_whole():
     for name, artifact in dlm.collect(sorted(EXAMPLES.iterdir())).artifacts:
         stored = json.loads((EXAMPLES / name).read_bytes())
         assert without_new_keys(json.loads(artifact.to_json()), stored) == stored
-    assert len(list(EXAMPLES.iterdir())) == 6
+    assert len(list(EXAMPLES.iterdir())) == 7
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,7 @@ def test_every_stored_example_opens_whole():
         ("sweep", "png", b"\x89PNG"),
         ("verdict", "pdf", b"%PDF"),
         ("alignment", "svg", b"<?xml"),
+        ("evaluation", "png", b"\x89PNG"),
         ("study", "png", b"\x89PNG"),
     ],
 )
@@ -64,9 +65,9 @@ def test_the_page_fits_a_phone_fetches_nothing_and_keeps_text_as_text(cli):
         "alignment": ("steps", "target_token"),
         "sample": ("records", "text"),
     }
-    for kind, (rows, key) in places.items():
+    for kind, (rows, key) in (places | {"evaluation": ("conditions", "replies")}).items():
         artifact = json.loads((EXAMPLES / f"{kind}.json").read_bytes())
-        artifact[rows][0][key] = MARKUP
+        artifact[rows][0][key] = [MARKUP, *artifact[rows][0][key][1:]] if key == "replies" else MARKUP
         Path(f"folder/{kind}.json").write_text(json.dumps(artifact))
     assert cli("report", "folder", "-o", "page.html").code == 0
 
@@ -77,17 +78,22 @@ def test_the_page_fits_a_phone_fetches_nothing_and_keeps_text_as_text(cli):
         for width in (1280, 375):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
-        assert (page.title(), page.inner_text("body").count(MARKUP)) == ("dlm report", 4)
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
+        assert (page.title(), page.inner_text("body").count(MARKUP)) == ("dlm report", 5)
         assert [url for url in fetched if not url.startswith(("file:", "data:"))] == []
 
 
-def test_in_the_pipeline_a_failed_verification_fails_again(tmp_path):
-    """Only make's logic is under test, so a script that writes each output and fails `verify` stands in for dlm."""
+@pytest.mark.parametrize(
+    "calls",
+    ["extract sweep evaluate evaluate", "extract sweep evaluate export sample verify verify"],
+    ids=["evaluate", "verify"],
+)
+def test_in_the_pipeline_a_failed_check_stops_it_and_fails_again(tmp_path, calls):
+    """Only make's logic is under test, so a script that writes each output and fails one check stands in for dlm."""
     (tmp_path / "pairs.jsonl").touch()
     (tmp_path / "dlm.sh").write_text(
-        "echo $1 >> calls; mkdir -p out; for last; do :; done; touch $last; [ $1 != verify ]"
+        f"echo $1 >> calls; mkdir -p out; for last; do :; done; touch $last; [ $1 != {calls.split()[-1]} ]"
     )
     make = ["make", "-f", Path(__file__).parents[2] / "docs" / "pipeline.mk", "DLM=sh dlm.sh"]
     assert [subprocess.run(make, cwd=tmp_path, capture_output=True).returncode for _ in range(2)] == [2, 2]
-    assert (tmp_path / "calls").read_text().split() == ["extract", "sweep", "export", "sample", "verify", "verify"]
+    assert (tmp_path / "calls").read_text().split() == calls.split()

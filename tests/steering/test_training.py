@@ -12,7 +12,7 @@ from dlm.engine.steered import steered
 from dlm.engine.torch import training as torch_training
 from dlm.steering.distillation import Demonstration, Distillation
 from dlm.steering.held_out import split
-from dlm.steering.preference import Preference
+from dlm.steering.preference import Preference, ShortAnswers
 
 WORDS = ["red", "blue", "green", "tall", "small", "round", "flat", "warm", "cold", "wet"]
 PAIRS = [
@@ -20,6 +20,7 @@ PAIRS = [
     for a in WORDS[:4]
     for b in WORDS
 ]
+THINGS = ["tea", "jazz", "rain", "dogs", "chess", "maps", "snow", "art", "cake", "golf", "trains", "bees", "opera"]
 PASSAGES = [Passage([0, 5, 6, 7, 8, 9, 10, 11, 12, 13], 5), Passage([0, 5, 6, 7, 20, 21, 22], 6)]
 
 
@@ -97,9 +98,29 @@ def test_distilling_brings_the_steered_model_closer_to_the_instructed_one(model,
 
 def test_guidance_moves_only_plausible_tokens_and_leaves_an_unchanged_step_alone():
     instructed, plain = np.log([[0.5, 0.4, 0.001]] * 2), np.log([[0.5, 0.4, 0.001], [0.1, 0.8, 1e-9]])
-    unchanged, guided = Demonstration(PASSAGES[0], np.zeros((2, 3), int), instructed, plain, 0).targets
+    unchanged, guided = Demonstration(PASSAGES[0], np.zeros((2, 3), int), instructed, plain, plain, 0).targets
     assert unchanged == pytest.approx([0.5, 0.4, 0.001])
     assert (guided[0] > 0.8, guided[2], guided.sum()) == (True, pytest.approx(0.001), pytest.approx(0.901))
+
+
+def test_a_token_that_the_question_calls_for_is_promoted_and_weighs_more():
+    here, elsewhere = np.log([[0.5, 0.5]] * 2), np.log([[0.5, 0.5], [0.01, 0.5]])
+    example = Demonstration(PASSAGES[0], np.zeros((2, 2), int), here, here, elsewhere, 0)
+    assert example.targets[:, 0] == pytest.approx([0.5, 50 / 51])
+    assert example.weights[0] == 1 < example.weights[1]
+
+
+def test_training_on_short_answers_learns_the_rule_and_not_the_answer(smol):
+    statements = [(f"I {verb} {thing}.", verb == "love") for verb in ("love", "hate") for thing in THINGS]
+    pairs = [
+        dlm.Pair(prompt=f"Would you say: {text}", chosen="Yes" if yes else "No", rejected="No" if yes else "Yes")
+        for text, yes in statements
+    ]
+    settings = dlm.ExtractSettings(method="train")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dlm.steering.jobs.train.ShortAnswers", lambda: ShortAnswers(2, 16, 0.01))
+        check = dlm.run_extract(smol, dlm.PairSet(pairs), settings).held_out
+    assert check.accuracy > 0.6 > 0.4 > check.away_accuracy
 
 
 def test_no_prompt_is_on_both_sides_of_the_split():

@@ -15,7 +15,7 @@ from dlm.steering.jobs.pair_sets import PairSet
 from dlm.steering.pairs import has_short_answers
 from dlm.steering.preference import Preference, ShortAnswers, sides_of
 from dlm.steering.schema import Scale
-from dlm.steering.teacher import demonstrations, teach
+from dlm.steering.teacher import own_replies
 from dlm.steering.training import Trained, train
 
 FEWEST_PAIRS, MOST_PAIRS = 8, 1024
@@ -58,7 +58,7 @@ def trained(model: Model, pair_set: PairSet, scales: Mapping[int, Scale], progre
 
 def _anchors(model: Model, progress: Progress) -> list[Demonstration]:
     prompts = dict([*training_prompts().items()][:ANCHOR_PROMPTS])
-    return demonstrations(model, prompts, teach(model, prompts, None, ANCHOR_TOKENS, progress), 1, progress)
+    return own_replies(model, prompts, ANCHOR_TOKENS, progress)
 
 
 def _differentiable(model: Model) -> Model:
