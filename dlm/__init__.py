@@ -7,7 +7,7 @@ _MODULES = {
     "alignment.contrast": ["TextPair"],
     "errors": ["DlmError"],
     "steering.readers.control_vectors": ["llama_cpp_buffer"],
-    "verification.readers": ["parse_traffic"],
+    "verification.readers": ["parse_traffic", "read_traffic"],
     "files.source": ["Source"],
     "engine.loading": ["load_model"],
     "engine.model": ["Runtime"],

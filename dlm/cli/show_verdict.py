@@ -15,6 +15,7 @@ def show_verdict(verdict: VerdictArtifact) -> None:
         *(f"- {finding}" for finding in verdict.findings),
         "",
         f"Reference  {verdict.reference}",
+        *([f"Replies    {replies.tested} tested of {replies.read} read"] if (replies := verdict.replies) else []),
         f"Evidence   {verdict.n_tokens} tokens, {verdict.n_compared} with log-probabilities to compare",
         f"Gap        {number(verdict.gap, '.3f')} nats; honest noise {verdict.noise:.3f} ({verdict.noise_source})",
         f"LOGIC      KS {number(verdict.ks_statistic, '.3f')}, p {number(verdict.p_value, '.3g')}, "

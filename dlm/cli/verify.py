@@ -30,6 +30,9 @@ def verify(
     n_samples: Annotated[
         int, typer.Option(min=1, metavar="N", help="Positions in each reply, where each costs a request.")
     ] = 20,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Audit only N replies, chosen by --seed.")
+    ] = None,
     text_only_matching: Annotated[bool, typer.Option("--text-only-matching", help="Ignore token ids.")] = False,
     strict_text_matching: Annotated[bool, typer.Option(help="Refuse matches on a token's prefix.")] = True,
     steer: options.Steer = None,
@@ -62,16 +65,15 @@ def verify(
     from dlm.cli.show_verdict import show_verdict
     from dlm.endpoints.connect import connect
     from dlm.engine.model import Runtime
-    from dlm.files.source import Source
     from dlm.steering.jobs.vectors import VectorFile
     from dlm.steering.jobs.workbench import Workbench
     from dlm.verification.audit import VerifySettings
     from dlm.verification.jobs.referees import LocalReferee, RemoteReferee
     from dlm.verification.jobs.verify import run_verify
-    from dlm.verification.readers import parse_traffic
+    from dlm.verification.readers import read_traffic
 
     out = Output(output, as_json, [replies, file, baseline, *(steer or [])])
-    traffic = parse_traffic(Source.read(str(replies or file)))
+    traffic = read_traffic(str(replies or file), limit, seed)
     vectors = [VectorFile.read(path) for path in steer or []]
     runtime = Runtime(backend, device, dtype, trust_remote_code=trust_remote_code)
     settings = VerifySettings(
@@ -81,14 +83,21 @@ def verify(
         if model is not None:
             local = LocalReferee(model, runtime)
             doses = [vector.dose(kappa, layer, Workbench(local.model()), allow_other_model) for vector in vectors]
-            run = [local.model().signature, settings, [dose.digest for dose in doses], traffic.source.sha256]
+            run = [
+                local.model().signature,
+                settings,
+                [dose.digest for dose in doses],
+                traffic.source.sha256,
+                limit,
+                seed,
+            ]
             verdict = run_verify(traffic, local, settings, doses, progress, out.journal_if_possible("verdict", run))
         else:
             server = connect(
                 str(verifier_endpoint), str(verifier_model), verifier_api_key, concurrency=concurrency, timeout=timeout
             )
             server.memory = out.journal("verdict", [server.client.address.base, verifier_model, traffic.source.sha256])
-            own = parse_traffic(Source.read(baseline)).records if baseline else []
+            own = read_traffic(baseline).records if baseline else []
             referee = RemoteReferee(server, tokenizer, n_samples, seed, own, runtime)
             verdict = run_verify(traffic, referee, settings, progress=progress)
     out.write(verdict, show_verdict)

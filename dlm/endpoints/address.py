@@ -15,6 +15,7 @@ PROVIDER_KEYS = {
     "api.fireworks.ai": "FIREWORKS_API_KEY",
     "api.deepseek.com": "DEEPSEEK_API_KEY",
 }
+AZURE = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 CHAT, COMPLETIONS = "/chat/completions", "/completions"
 
 
@@ -46,6 +47,13 @@ class Address:
             raise DlmError("the API key holds characters that a header cannot carry", "Copy it again")
         base = f"{parts.scheme}://{parts.netloc}{path.removesuffix(CHAT).removesuffix(COMPLETIONS) or '/v1'}"
         return cls(base, host, path.endswith(COMPLETIONS) and not path.endswith(CHAT), parts.query, key)
+
+    @property
+    def key_header(self) -> dict[str, str]:
+        """Azure takes a key under a name of its own, and only a signed token as a bearer."""
+        if self.host.endswith(AZURE) and self.key.count(".") != 2:
+            return {"api-key": self.key} if self.key else {}
+        return {"Authorization": f"Bearer {self.key}"} if self.key else {}
 
     def url(self, route: str, *, at_root: bool = False) -> str:
         return (self.base.removesuffix("/v1") if at_root else self.base) + route + "?" * bool(self.query) + self.query

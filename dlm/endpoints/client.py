@@ -36,7 +36,7 @@ class _PassingError(DlmError):
 class Client:
     def __init__(self, address: Address, timeout: float = TIMEOUT) -> None:
         self.address, self._timeout = address, timeout
-        headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {address.key}"} if address.key else {})
+        headers = {"Accept-Encoding": "identity"} | address.key_header
         self._http = httpx.Client(headers=headers, timeout=timeout, follow_redirects=False)
 
     def post(self, route: str, body: dict[str, Any], *, at_root: bool = False) -> dict[str, Any]:

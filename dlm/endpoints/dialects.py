@@ -31,6 +31,8 @@ ESSENTIAL = (
     "chat_template_kwargs",
 )
 FEWER_ALTERNATIVES = (11, 5, 0)
+LEAST_NEEDED_FIRST = ({"seed"}, {"top_logprobs"}, {"logprobs"})
+_TGI = re.compile(r"\d+\.\d+\.\d+(?:-dev\d*)?-(?:native|sha-\w+).*")
 
 
 @dataclass
@@ -60,13 +62,27 @@ class Dialect:
         else:
             logprobs = {"logprobs": True} | ({"top_logprobs": self.alternatives} if self.alternatives else {})
         body = {self.length_field if name == "max_tokens" else name: value for name, value in wanted.items()}
-        return {name: value for name, value in (body | logprobs | self.extras).items() if name not in self.dropped}
+        # Asked for ids too, vLLM leaves the prompt's log-probabilities out.
+        dropped = self.dropped | ({"return_token_ids"} if wanted.get("echo") else set())
+        return {name: value for name, value in (body | logprobs | self.extras).items() if name not in dropped}
+
+    def was_neutral(self, sent: dict[str, Any], response: dict[str, Any]) -> bool:
+        """If not, the next request will be. TGI takes a presence penalty of 0 for a repetition penalty of 2."""
+        if "presence_penalty" in sent and _TGI.fullmatch(str(response.get("system_fingerprint"))):
+            self.dropped.add("presence_penalty")
+            return False
+        return True
 
     def give_way(self, route: str, sent: dict[str, Any], complaint: str) -> bool:
         """Change what the complaint names. False if there is nothing left to try."""
         named = [name for name in sent if name not in ESSENTIAL and re.search(rf"\b{name}\b", complaint)]
         if "echo" in sent and re.search(r"echo|prompt.logprobs", complaint):
             return False
+        if "provider" in sent and "No endpoints found that can handle" in complaint:
+            # OpenRouter does not say which field the pinned provider lacks.
+            lacking = next((names for names in LEAST_NEEDED_FIRST if names & sent.keys()), set())
+            self.dropped |= lacking
+            return bool(lacking)
         if "max_tokens" in named and "max_completion_tokens" in complaint:
             self.length_field = "max_completion_tokens"
         elif "top_k" in named and sent["top_k"] == 0:

@@ -63,7 +63,8 @@ class Endpoint:
         while True:
             sent = self.dialect.body(route, wanted)
             try:
-                return sent, self.client.post(route, sent)
+                if self.dialect.was_neutral(sent, response := self.client.post(route, sent)):
+                    return sent, response
             except RejectedError as error:
                 complaint = error.cause.removeprefix(self.client.address.base)
                 with self._lock:

@@ -1,32 +1,38 @@
 """A reply as a server reported it, in one form for every dialect. Each field is a released key of a sample."""
 
+import re
 from typing import Any
 
 from pydantic import ConfigDict, Field
 from pydantic.dataclasses import dataclass
+from pydantic.json_schema import SkipJsonSchema
 
 from dlm.datatypes import Value
 
-# Request fields that make the tokens something other than plain draws at the stated temperature.
-NEUTRAL_SAMPLER = {
+# Request fields that move only the tokens which they name, or which the context already holds.
+NEUTRAL_PENALTIES = {
     "frequency_penalty": 0,
     "presence_penalty": 0,
     "repetition_penalty": 1,
     "repeat_penalty": 1,
-    "xtc_probability": 0,
     "dry_multiplier": 0,
     "logit_bias": {},
+}
+# Those that rule tokens out, and leave the others in proportion.
+NEUTRAL_CONSTRAINTS = {
+    "xtc_probability": 0,
     "response_format": {"type": "text"},
     "tool_choice": "auto",
     "grammar": "",
     "min_tokens": 0,
     "mirostat": 0,
-    "dynatemp_range": 0,
     "function_call": "auto",
     **dict.fromkeys(("guided_json", "guided_choice", "guided_regex", "guided_grammar", "structured_outputs")),
     **dict.fromkeys(("json_schema", "regex", "ebnf", "bad_words", "allowed_token_ids")),
     "ignore_eos": False,
 }
+KNOWN_SETTINGS = ("temperature", "dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers")
+_SOUNDS_LIKE_A_SAMPLER = re.compile("penalt|bias|sampl|temp(?!l)|lora|adapter|guidance|cfg|steer|smooth|ngram|beam")
 
 
 # A long sample holds millions of these, and as models they would take five times the memory.
@@ -57,6 +63,11 @@ class Record(Value):
     created: float | None = None
     placeholders: int = 0
     """Positions whose log-probabilities were filler, and have been dropped."""
+    place: SkipJsonSchema[str] = Field(default="", exclude=True)
+    """Where it stands in the file that it was read from."""
+    calls_tools: SkipJsonSchema[bool] = Field(default=False, exclude=True)
+    server: SkipJsonSchema[str] = Field(default="", exclude=True)
+    """The `system_fingerprint`, by which some servers name themselves."""
 
     @property
     def temperature(self) -> float | None:
@@ -64,8 +75,37 @@ class Record(Value):
         return float(declared) if isinstance(declared, int | float) and 0 <= declared < 100 else None
 
     @property
-    def plainly_sampled(self) -> bool:
-        return all(self.request.get(name) in (None, neutral) for name, neutral in NEUTRAL_SAMPLER.items())
+    def seed(self) -> int | None:
+        seed = self.request.get("seed")
+        return seed if isinstance(seed, int) and seed >= 0 else None
+
+    @property
+    def is_penalised(self) -> bool:
+        return self._departs_from(NEUTRAL_PENALTIES)
+
+    @property
+    def is_constrained(self) -> bool:
+        return self._departs_from(NEUTRAL_CONSTRAINTS)
+
+    @property
+    def unknown_settings(self) -> list[str]:
+        known = {*NEUTRAL_PENALTIES, *NEUTRAL_CONSTRAINTS, *KNOWN_SETTINGS}
+        named = [name for name, value in self.request.items() if value and name not in known]
+        return [name for name in named if _SOUNDS_LIKE_A_SAMPLER.search(name)]
+
+    @property
+    def biased_tokens(self) -> set[int]:
+        """From OpenAI's object, or llama.cpp's list of pairs."""
+        bias = self.request.get("logit_bias")
+        named = (
+            [each[0] if isinstance(each, list) and each else each for each in bias]
+            if isinstance(bias, list | dict)
+            else []
+        )
+        return {int(token) for token in map(str, named) if re.fullmatch(r"[0-9]{1,9}", token)}
+
+    def _departs_from(self, neutral: dict[str, Any]) -> bool:
+        return any(self.request.get(name) not in (None, value, []) for name, value in neutral.items())
 
     @property
     def template_fields(self) -> dict[str, Any]:

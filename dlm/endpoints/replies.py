@@ -93,6 +93,8 @@ def _record(request: dict[str, Any], response: dict[str, Any], choice: dict[str,
         request=request,
         response=response,
         reasoning=message.get("reasoning") or message.get("reasoning_content"),
+        calls_tools=bool(message.get("tool_calls") or message.get("function_call")),
+        server=str(response.get("system_fingerprint") or ""),
         prompt_ids=response.get("prompt_token_ids") or choice.get("prompt_token_ids"),
         prompt_tokens=usage.get("prompt_tokens"),
         completion_tokens=usage.get("completion_tokens") if alone else None,
@@ -100,9 +102,9 @@ def _record(request: dict[str, Any], response: dict[str, Any], choice: dict[str,
     )
 
 
-def flat_text(content: Any) -> Any:
+def flat_text(content: Any, joint: str = "") -> Any:
     """A message's content as one string, where it comes as a list of text parts."""
-    return "".join(part["text"] for part in content) if isinstance(content, list) else content
+    return joint.join(part["text"] for part in content) if isinstance(content, list) else content
 
 
 def _token(entry: dict[str, Any], top: Any) -> Token:

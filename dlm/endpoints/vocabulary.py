@@ -14,6 +14,7 @@ from dlm.errors import DlmError
 class ServerVocabulary:
     client: Client
     model: str
+    is_dated: bool = False
     _ids: dict[bytes, int | None] = field(default_factory=dict)
 
     @classmethod

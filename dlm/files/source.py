@@ -34,24 +34,19 @@ class Source:
 
     @classmethod
     def read(
-        cls, path: str | Path, columns: Mapping[str, Sequence[str] | str] | None = None, raw: bool = False
+        cls,
+        path: str | Path,
+        columns: Mapping[str, Sequence[str] | str] | None = None,
+        raw: bool = False,
+        too_large: str = "Use a part of it",
     ) -> "Source":
-        piped = str(path) == "-"
-        name = "stdin" if piped else str(path)
-        too_large = DlmError(f"{name} is larger than {MAX_INPUT_BYTES >> 20} MiB", "Use a part of it")
         data = io.BytesIO()
-        try:
-            if not piped and Path(path).stat().st_size > MAX_INPUT_BYTES:
-                raise too_large
-            with nullcontext(sys.stdin.buffer) if piped else Path(path).open("rb") as file:
-                unpacked = gzip.GzipFile(fileobj=file) if name.lower().endswith(".gz") else file
-                while data.write(unpacked.read(2**20)):
-                    if data.tell() > MAX_INPUT_BYTES:
-                        raise too_large
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise DlmError(f"{name} is damaged or cut short", "Fetch it again") from error
-        except OSError as error:
-            raise DlmError(f"cannot read {name} ({error.strerror})", "Check the path") from error
+        with opened(path) as (name, file):
+            size = 0 if str(path) == "-" else Path(path).stat().st_size
+            while size <= MAX_INPUT_BYTES and data.write(file.read(2**20)):
+                size = max(size, data.tell())
+        if size > MAX_INPUT_BYTES:
+            raise DlmError(f"{name} is larger than {MAX_INPUT_BYTES >> 20} MiB", too_large)
         named = {role: (*filter(None, [n] if isinstance(n, str) else n),) for role, n in (columns or {}).items()}
         return cls(name, data.getvalue(), named, raw)
 
@@ -112,6 +107,20 @@ class Source:
                 yield from ((f"{self.name}, entry {number}", item) for number, item in enumerate(value, 1))
             else:
                 yield self.place(line), value
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[tuple[str, Any]]:
+    """A file's name for messages, and its bytes as a stream, unpacked if the name ends in `.gz`."""
+    piped = str(path) == "-"
+    name = "stdin" if piped else str(path)
+    try:
+        with nullcontext(sys.stdin.buffer) if piped else Path(path).open("rb") as file:
+            yield name, gzip.GzipFile(fileobj=file) if name.lower().endswith(".gz") else file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DlmError(f"{name} is damaged or cut short", "Fetch it again") from error
+    except OSError as error:
+        raise DlmError(f"cannot read {name} ({error.strerror})", "Check the path") from error
 
 
 @contextmanager

@@ -15,9 +15,11 @@ from dlm.verification.emitted import suspect_test
 from dlm.verification.evidence import Evidence, gather
 from dlm.verification.excerpts import excerpts, rows_of
 from dlm.verification.findings import Context
+from dlm.verification.independence import REPEAT, with_independent_draws
 from dlm.verification.noise import Noise, Precision
+from dlm.verification.rebuilding import best_fitting, replays_of, without_doubtful_mismatches
 from dlm.verification.reference import LocalReference, Reference
-from dlm.verification.replay import Replay, replay
+from dlm.verification.replay import Replay
 from dlm.verification.schema import Deployment, Verdict
 from dlm.verification.verdict import run_tests, verdict_of
 
@@ -48,13 +50,22 @@ def audit(
     settings: VerifySettings,
     progress: Progress = silent,
     memory: Memory | None = None,
+    unread: Sequence[tuple[str, str]] = (),
 ) -> Verdict:
-    replays = _replays(records, referee.reference(), settings.text_only_matching)
-    evidence = gather(replays, referee.reference(), settings.strict_text_matching, progress, memory)
-    noise = referee.noise(settings.expect, replays, evidence)
+    def score(replays: Sequence[Replay]) -> Evidence:
+        return gather(replays, referee.reference(), settings.strict_text_matching, progress, memory)
 
-    context = Context(replays, settings.expect, suspect=settings.suspect)
+    replays = replays_of(records, referee.reference(), settings.text_only_matching)
+    replays, evidence = best_fitting(replays, score(replays), score)
+    noise = referee.noise(settings.expect, replays, evidence)
+    distinct = max(sum(each.set_aside != REPEAT for each in replays), 1)
+    unbuilt = sum(each.set_aside not in ("", REPEAT) for each in replays)
+    replays, evidence, unexplained = without_doubtful_mismatches(replays, evidence, noise)
+    evidence = with_independent_draws(evidence, replays)
+
+    context = Context(replays, settings.expect, suspect=settings.suspect, unread=unread)
     tests = run_tests(evidence, noise, longer_prompt=context.extra_prompt_tokens > 1)
+    tests = replace(tests, unexplained_share=len(unexplained) / distinct, unbuilt_share=unbuilt / distinct)
     if settings.suspect:
         odds = _against_suspect(referee.model(settings.suspect), replays, evidence, progress, memory)
         tests = replace(tests, suspect=odds)
@@ -70,16 +81,18 @@ def audit(
     return verdict_of(tests, evidence, noise, context)
 
 
-def _replays(records: Sequence[Record], reference: Reference, text_only: bool = False) -> list[Replay]:
-    return [replay(record, reference.vocabulary, text_only) for record in records]
-
-
 def _against_suspect(
     model: Model, replays: Sequence[Replay], evidence: Evidence, progress: Progress, memory: Memory | None
 ) -> float | None:
     suspect = LocalReference(model)
-    theirs = _replays([each.record for each in replays], suspect)
+    theirs = replays_of([each.record for each in replays], suspect)
+    theirs = [each if ours.steps else replace(each, steps=[]) for each, ours in zip(theirs, replays, strict=True)]
     scored = gather(theirs, suspect, progress=progress, memory=memory)
+    # The two may split a text differently, so each reply counts whole or not at all.
+    dependent = evidence.record[evidence.is_draw == 0]
+    evidence, scored = (
+        replace(each, is_draw=each.is_draw * ~np.isin(each.record, dependent)) for each in (evidence, scored)
+    )
     if len(evidence) == sum(len(each.steps) for each in replays) and np.isfinite(evidence.emitted).all():
         return suspect_test(evidence, scored)
     if any([s.id for s in a.steps] != [s.id for s in b.steps] for a, b in zip(replays, theirs, strict=True)):

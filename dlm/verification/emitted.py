@@ -12,6 +12,8 @@ from scipy.special import logsumexp
 
 from dlm.datatypes import Flags, Floats
 from dlm.verification.evidence import Evidence
+from dlm.verification.noise import Noise
+from dlm.verification.penalties import given_a_fresh_token, log_ratio_of_a_penalty
 
 # Another model's text looks to the reference like its own with the log-probabilities shrunk by about this share.
 FOREIGN_SHRINKAGE = 0.075
@@ -25,26 +27,45 @@ SUSPECT_COOLING = (1.0, 0.85, 0.7, 0.5)
 # No token is taken as less likely than this, so that one that was rebuilt wrongly cannot decide.
 DEEPEST = -16
 SMALLEST_REST = 1e-6
+SWAPPED_SHARES, SOME_PRIOR = (0.02, 0.1, 0.3), 0.25
+CLEAR_PENALTY = 5
 
 
 @dataclass(frozen=True)
 class Emitted:
     positions: int
-    log_ratio: float
-    """Foreign text against honest text."""
+    replies: dict[int, float]
+    """For each, the log ratio of foreign text against honest text."""
     cooler_log_ratio: float
     """A colder or truncated sampler against the declared one."""
-    greedy_misses: int
     expected_log_ratio: float
     """What foreign text of this length would score on average: the test's power."""
+    shows_a_penalty: bool
+
+    @property
+    def log_ratio(self) -> float:
+        """That all the replies are foreign."""
+        return sum(self.replies.values())
+
+    @property
+    def log_ratio_of_some(self) -> float:
+        """That each is foreign only with some chance. A mean of likelihood ratios is one too."""
+        ratios, shares = np.array([*self.replies.values()]), np.array(SWAPPED_SHARES)[:, None]
+        mixed = np.logaddexp(np.log1p(-shares), np.log(shares) + ratios).sum(axis=1)
+        return float(logsumexp(mixed, b=SOME_PRIOR / len(shares)))
 
 
 def emitted_test(evidence: Evidence, noise: float) -> Emitted | None:
+    """A penalty that no request declared is allowed for only if the text itself shows one."""
+    is_declared = evidence.is_penalised > 0
+    is_hidden = log_ratio_of_a_penalty(evidence[testable(evidence) & ~is_declared]) > CLEAR_PENALTY
+    evidence = given_a_fresh_token(evidence, is_declared | is_hidden)
     usable = evidence[testable(evidence)]
     if not len(usable):
         return None
-    greedy, sampled = usable[usable.temperature == 0], usable[usable.temperature > 0]
-    misses = int(np.sum(greedy.top[:, 0] - greedy.emitted > GREEDY_MARGIN * max(noise, 0.01)))
+    is_greedy, ratios = usable.temperature == 0, np.zeros(len(usable))
+    greedy, sampled = usable[is_greedy], usable[~is_greedy]
+    misses = greedy.top[:, 0] - greedy.emitted > GREEDY_MARGIN * np.maximum(Noise(noise).at(greedy.context), 0.01)
     per_miss, per_hit = math.log(FOREIGN_MISSES / HONEST_MISSES), math.log((1 - FOREIGN_MISSES) / (1 - HONEST_MISSES))
 
     honest = 1 - min(SHRINKAGE_BY_NOISE * noise**2, 0.5)
@@ -52,19 +73,21 @@ def emitted_test(evidence: Evidence, noise: float) -> Emitted | None:
     with_rest = sampled.temperature <= 1
     own, foreign = (_Draws(sampled, share, with_rest) for share in (honest, honest - FOREIGN_SHRINKAGE))
     declared, cooler = (_Draws(sampled, share, np.zeros_like(with_rest)) for share in (1, 1 - COOLER_SHRINKAGE))
+    ratios[is_greedy], ratios[~is_greedy] = np.where(misses, per_miss, per_hit), foreign.drawn - own.drawn
+    records, places = np.unique(usable.record, return_inverse=True)
     return Emitted(
         positions=len(usable),
-        log_ratio=foreign.total - own.total + misses * per_miss + (len(greedy) - misses) * per_hit,
-        cooler_log_ratio=cooler.total - declared.total,
-        greedy_misses=misses,
+        replies=dict(zip(records.tolist(), np.bincount(places, ratios).tolist(), strict=True)),
+        cooler_log_ratio=float(cooler.drawn.sum() - declared.drawn.sum()),
         expected_log_ratio=foreign.divergence(own)
         + len(greedy) * (FOREIGN_MISSES * per_miss + (1 - FOREIGN_MISSES) * per_hit),
+        shows_a_penalty=is_hidden,
     )
 
 
 def suspect_test(reference: Evidence, suspect: Evidence) -> float | None:
     """The log-likelihood ratio of the same text under the suspect and the reference, each at its best temperature."""
-    reference, suspect = reference[testable(reference)], suspect[testable(suspect)]
+    reference, suspect = (each[testable(each) & (each.is_penalised == 0)] for each in (reference, suspect))
     if not len(reference) or not len(suspect):
         return None
     if np.isinf(reference.emitted).any() and len(reference) == len(suspect):
@@ -90,7 +113,7 @@ def _best_fit(evidence: Evidence, floor: Floats | float) -> float:
 
 def testable(evidence: Evidence) -> Flags:
     known = ~np.isnan(evidence.temperature) & ~np.isnan(evidence.emitted) & np.isfinite(evidence.top[:, 0])
-    return np.asarray(known & evidence.plainly_sampled.astype(bool))
+    return np.asarray(known & evidence.is_draw.astype(bool))
 
 
 def _rest(evidence: Evidence) -> tuple[Floats, Floats, Floats]:
@@ -123,7 +146,7 @@ class _Draws:
         drawn[deep] = (power * np.maximum(evidence.emitted, DEEPEST))[deep]
         normaliser = logsumexp(weights, axis=1) if len(evidence) else np.zeros(0)
         self.logprobs = weights - normaliser[:, None]
-        self.total = float((drawn - normaliser)[with_rest | (evidence.emitted >= last)].sum())
+        self.drawn = np.where(with_rest | (evidence.emitted >= last), drawn - normaliser, 0)
 
     def divergence(self, other: "_Draws") -> float:
         possible = np.isfinite(self.logprobs)

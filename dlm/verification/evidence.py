@@ -1,5 +1,6 @@
 """Reported and recomputed log-probabilities side by side, a row for each position."""
 
+import itertools
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -9,6 +10,7 @@ import numpy as np
 
 from dlm.datatypes import Flags, Floats, Ints, Memory, Progress, after, silent
 from dlm.endpoints.records import ALTERNATIVES, Candidate
+from dlm.verification.history import History
 from dlm.verification.matching import match_texts
 from dlm.verification.reference import TOP_TOKENS, Expectation, Reference
 from dlm.verification.replay import Replay
@@ -21,13 +23,21 @@ class Evidence:
     record: Ints
     step: Ints
     temperature: Floats
-    plainly_sampled: Ints
+    context: Ints
+    """The tokens that came before."""
+    is_draw: Ints
+    """Whether the written token is a draw of its own from a distribution that dlm can work out."""
+    is_penalised: Ints
+    is_constrained: Ints
     reported: Floats
     """`[positions, 1 + ALTERNATIVES]`: the token that was written, then other likely ones."""
     recomputed: Floats
+    ages: Floats
+    """For each of those: how many tokens ago it last came, 0 if it is biased or unknown, and infinity if never."""
     top: Floats
     """`[positions, TOP_TOKENS]`: the reference's highest log-probabilities."""
     top_ids: Ints
+    top_ages: Floats
     emitted: Floats
     """The reference's log-probability of the token that was written; minus infinity if it is below `top`."""
     moments: Floats
@@ -37,6 +47,10 @@ class Evidence:
 
     def __getitem__(self, rows: Ints | Flags | slice) -> "Evidence":
         return Evidence(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    def by_reply(self) -> dict[int, "Evidence"]:
+        starts = np.flatnonzero(np.diff(self.record, prepend=-1, append=-1)).tolist()
+        return {int(self.record[start]): self[start:end] for start, end in itertools.pairwise(starts)}
 
     def to_json(self) -> dict[str, Any]:
         """Exact, with its NaNs and infinities."""
@@ -58,22 +72,22 @@ class Evidence:
 
     @classmethod
     def blank(cls, positions: int) -> "Evidence":
-        record, step, plain = np.zeros((3, positions), int)
-        temperature, emitted = np.full((2, positions), np.nan)
-        reported, recomputed = np.full((2, positions, 1 + ALTERNATIVES), np.nan)
-        top, top_ids = np.full((positions, TOP_TOKENS), np.nan), np.full((positions, TOP_TOKENS), -1)
+        def filled(value: float, *width: int) -> Any:
+            return np.full((positions, *width), value)
+
         return cls(
-            record,
-            step,
-            temperature,
-            plain,
-            reported,
-            recomputed,
-            top,
-            top_ids,
-            emitted,
-            np.full((positions, 2), np.nan),
+            **{name: filled(0) for name in ("record", "step", "context", "is_draw", "is_penalised", "is_constrained")},
+            **{name: filled(np.nan) for name in ("temperature", "emitted")},
+            **{name: filled(np.nan, 1 + ALTERNATIVES) for name in ("reported", "recomputed")},
+            ages=filled(0, 1 + ALTERNATIVES).astype(np.float32),
+            top=filled(np.nan, TOP_TOKENS),
+            top_ids=filled(-1, TOP_TOKENS),
+            top_ages=filled(0, TOP_TOKENS).astype(np.float32),
+            moments=filled(np.nan, 2),
         )
+
+
+COLUMNS = [column.name for column in fields(Evidence)]
 
 
 def gather(
@@ -86,7 +100,7 @@ def gather(
     """A reply's rows go to the `memory` as soon as they are known, and those found there are not scored again."""
 
     def question(index: int) -> list[Any]:
-        return [reference.signature, strict, index, replays[index].by_id, replays[index].ids]
+        return [COLUMNS, reference.signature, strict, index, replays[index].by_id, replays[index].ids]
 
     kept = ((index, memory and memory.get(question(index))) for index in range(len(replays)))
     parts = {index: Evidence.from_json(rows) for index, rows in kept if rows}
@@ -100,11 +114,16 @@ def gather(
 
 def _rows(index: int, replay: Replay, expectations: Sequence[Expectation], strict: bool) -> Evidence:
     rows, record = Evidence.blank(len(expectations)), replay.record
-    rows.record[:], rows.plainly_sampled[:] = index, record.plainly_sampled
+    rows.record[:], rows.is_penalised[:], rows.is_constrained[:] = index, record.is_penalised, record.is_constrained
+    rows.is_draw[:] = not (record.is_constrained or record.unknown_settings)
+    history = History(replay)
     rows.temperature[:] = np.nan if record.temperature is None else record.temperature
     for row, expected in enumerate(expectations):
         step, top = replay.steps[expected.step], expected.logprobs[:TOP_TOKENS]
         rows.step[row], rows.top[row, : len(top)] = expected.step, top
+        rows.context[row] = history.advance_to(expected.step)
+        rows.top_ages[row, : len(top)] = history.ages(expected.ids[:TOP_TOKENS], expected.texts[:TOP_TOKENS])
+        rows.ages[row, :1] = history.ages([step.id], [step.text])
         rows.moments[row] = expected.moments
         rows.top_ids[row, : len(top)] = [-1 if token is None else token for token in expected.ids[:TOP_TOKENS]]
         rows.emitted[row] = _emitted(Candidate(id=step.id, token=step.text), expected, strict)
@@ -121,6 +140,7 @@ def _rows(index: int, replay: Replay, expectations: Sequence[Expectation], stric
         for column, (other, place) in enumerate(zip(others, places, strict=True), 1):
             if place is not None:
                 rows.recomputed[row, column] = expected.logprobs[place]
+                rows.ages[row, column] = rows.top_ages[row, place] if place < TOP_TOKENS else 0
             elif replay.by_id and _have_ids([other], expected):
                 # It is below the reference's list, so the two differ by at least this much.
                 rows.recomputed[row, column] = top[-1] if rows.reported[row, column] > top[-1] else np.nan

@@ -1,6 +1,7 @@
 """The likely cause, in plain words."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median_low
 
@@ -11,6 +12,7 @@ from dlm.verification.replay import Replay
 from dlm.verification.schema import Deployment
 
 OPENING_DOMINATES = 1.3
+PLACES_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,20 @@ class Context:
     full_noise: Noise | None = None
     four_bit_noise: Noise | None = None
     suspect: str | None = None
+    unread: Sequence[tuple[str, str]] = ()
+    """The place of each entry that held no completion, and why."""
+
+    @property
+    def set_aside(self) -> dict[str, list[str]]:
+        """The places, by reason."""
+        places = defaultdict(list)
+        for place, reason in [*self.unread, *((each.record.place, each.set_aside) for each in self.replays)]:
+            if reason:
+                places[reason].append(place)
+        return places
+
+    def places(self, indices: Iterable[int]) -> list[str]:
+        return [self.replays[index].record.place or f"reply {index + 1}" for index in indices]
 
     @property
     def extra_prompt_tokens(self) -> int:
@@ -29,7 +45,10 @@ class Context:
         extra = [
             counted - len(each.prompt_ids)
             for each in self.replays
-            if each.prompt_ids and (counted := len(each.record.prompt_ids or []) or each.record.prompt_tokens)
+            if each.steps
+            and not each.doubt
+            and each.prompt_ids
+            and (counted := len(each.record.prompt_ids or []) or each.record.prompt_tokens)
         ]
         return median_low(extra) if extra else 0
 
@@ -75,19 +94,23 @@ def _of_values(tests: Tests, context: Context) -> Iterator[str]:
 
 
 def _cause(paired: Paired, context: Context) -> str:
-    odd = [str(record + 1) for record, reply in paired.replies.items() if reply.log_odds() > BENEFIT_OF_THE_DOUBT]
+    odd = context.places(at for at, reply in paired.replies.items() if reply.log_odds() > BENEFIT_OF_THE_DOUBT)
     fine = sum(reply.log_odds() < -CLEAR and reply.excess < 0.6 for reply in paired.replies.values())
     limit = context.four_bit_noise
     beyond_quantising = limit is not None and paired.gap > limit.level * (1.1 if context.expect != "4bit" else 1)
     if context.extra_prompt_tokens > 1 or (context.extra_prompt_tokens and not beyond_quantising):
         return "A hidden system prompt or another template is likely"
     if odd and fine >= max(len(paired.replies) // 4, 1):
-        return f"Only some replies differ ({', '.join(odd[:10])}), as if another model served some requests"
+        return f"Only {len(odd)} of the replies differ ({_listed(odd)}), as if another model served some requests"
     if paired.opening_ratio > OPENING_DOMINATES and not beyond_quantising:
         return "A hidden system prompt or another template is likely, as replies differ most where they open"
     if beyond_quantising:
         return "Another model is likely, as the difference is more than 4-bit rounding would cause"
     return "Quantised weights are likely, or a close relative such as a fine-tune"
+
+
+def _listed(places: Sequence[str]) -> str:
+    return ", ".join(places[:PLACES_NAMED]) + ", …" * (len(places) > PLACES_NAMED)
 
 
 def _size(paired: Paired) -> str:
@@ -108,7 +131,14 @@ def _of_text(tests: Tests, context: Context) -> Iterator[str]:
         )
     elif not tests.paired and tests.accuses("emitted"):
         yield "The tokens are too surprising for the reference: another model is likely, or a hotter sampler."
-    if tests.cooler and not tests.accuses("suspect"):
+    if tests.emitted and tests.accuses("emitted") and 0 < len(odd := tests.accused()) < len(tests.emitted.replies) / 2:
+        yield f"{len(odd)} of the replies stand out: {_listed(context.places(odd))}."
+    if any(test and test.shows_a_penalty for test in (tests.paired, tests.emitted)):
+        yield (
+            "The server applies a repetition penalty that the requests did not ask for. Only the tokens that no "
+            "penalty touches were tested."
+        )
+    elif tests.cooler and not tests.accuses("suspect"):
         yield "Another sampler is likely: the text is more predictable than declared, as with top-k, top-p or cooling."
 
 
@@ -123,17 +153,19 @@ def _of_records(tests: Tests, context: Context) -> Iterator[str]:
         )
     elif not tests.paired:
         yield "There are no log-probabilities to compare, so only the text could be tested."
-    if undeclared := sum(record.temperature is None or not record.plainly_sampled for record in records):
-        yield f"The text of {undeclared} replies is untested: they declare no temperature, or a penalty or grammar."
+    if undeclared := sum(record.temperature is None or record.is_constrained for record in records):
+        yield f"The text of {undeclared} replies is untested: they declare no temperature, or follow a grammar."
     if tests.untested > tests.tokens / 2:
         yield f"Neither test could use {tests.untested} of the {tests.tokens} tokens, which is too many for a pass."
-    if hidden := sum(each.hides_thinking for each in context.replays):
-        yield f"{hidden} of the replies follow thinking whose tokens the server withheld, and were left out."
+    for reason, places in context.set_aside.items():
+        yield f"Set aside {len(places)} ({_listed(places)}): {reason}."
+    if tests.leaves_too_much_out and tests.untested <= tests.tokens / 2:
+        yield "Too many replies were set aside for a pass, since another model could have written those."
 
 
 def _of_power(tests: Tests, context: Context) -> Iterator[str]:
     band = band_of(tests.probability())
-    if band == "UNCERTAIN":
+    if band == "UNCERTAIN" and not (tests.leaves_too_much_out and tests.untested <= tests.tokens / 2):
         needed = tests.tokens_needed()
         yield (
             f"Too little evidence: about {needed} more tokens would settle it."

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from dlm.datatypes import Floats
+from dlm.datatypes import Floats, Ints
 from dlm.endpoints.records import ALTERNATIVES
 from dlm.verification.evidence import Evidence
 
@@ -19,6 +19,8 @@ CAUTIOUS_LEVELS: dict[Precision, float] = {"full": 0.16, "8bit": 0.22, "4bit": 0
 FINEST_LEVEL = 0.002
 # A verifier may repeat itself exactly, where an honest provider on other hardware does not.
 FINEST_BASELINE = 0.05
+# Over this many tokens of context, drift adds as much as 16-bit arithmetic does, which is at most the second figure.
+DRIFT_TOKENS, MOST_DRIFT = 2000, 0.06
 # A lone value cannot be centred, so it carries the normaliser's rounding too; and near certainty it says nothing.
 LONE_VALUE_DISCOUNT, LONE_VALUE_CEILING = 1.5, np.log(0.8)
 
@@ -29,6 +31,10 @@ class Noise:
     positions: float = np.inf
     """How many positions it was measured on."""
     source: str = "a cautious default"
+
+    def at(self, context: Ints) -> Floats:
+        """Attention kernels that sum in 16 bits, as llama.cpp's does on a CPU, drift as the root of the context."""
+        return np.asarray(np.sqrt(self.level**2 + min(self.level, MOST_DRIFT) ** 2 * context / DRIFT_TOKENS))
 
 
 def centred(differences: Floats) -> Floats:

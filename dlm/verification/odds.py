@@ -20,6 +20,7 @@ MIN_POSITIONS_TO_PASS = 16
 # Text alone cannot exclude a smaller model that writes cool, which holds it to LIKELY PASS.
 TEXT_ONLY_DOUBT = math.log(0.15)
 CLEAR = 5.0
+TRIVIAL_SHARE, STANDS_OUT = 0.025, 3
 TYPICAL_TEXT_ONLY_TOKENS = 512
 
 
@@ -37,6 +38,23 @@ class Tests:
     deployment: Deployment | None = None
     untested: int = 0
     """Tokens in replies that neither test could use."""
+    unexplained_share: float = 0
+    """Of the replies, those that do not match for a reason that may be dlm's own."""
+    unbuilt_share: float = 0
+    """Those that could not be scored at all."""
+
+    @property
+    def leaves_too_much_out(self) -> bool:
+        return self.untested > self.tokens / 2 or self.unexplained_share > TRIVIAL_SHARE or self.unbuilt_share > 0.5
+
+    def accused(self) -> list[int]:
+        """The replies that stand out, once a test has accused the server."""
+        odds: dict[int, float] = {}
+        if self.emitted and self.accuses("emitted"):
+            odds |= self.emitted.replies
+        if self.paired and self.accuses("paired"):
+            odds |= {at: max(reply.log_odds(), odds.get(at, -math.inf)) for at, reply in self.paired.replies.items()}
+        return sorted(at for at, value in odds.items() if value > STANDS_OUT)
 
     @property
     def cooler(self) -> bool:
@@ -49,7 +67,10 @@ class Tests:
             "suspect": None if self.suspect is None else self.suspect * times,
             "deployment": log_odds_beyond(self.deployment, RIGHT_WITHIN, times) if self.deployment else None,
         }
-        text = {"emitted": TEXT_WEIGHT * (self.emitted.log_ratio * times - TEXT_BENEFIT)} if self.emitted else {}
+        text = {}
+        if self.emitted:
+            ratio = max(self.emitted.log_ratio * times, self.emitted.log_ratio_of_some)
+            text["emitted"] = TEXT_WEIGHT * (ratio - TEXT_BENEFIT)
         return {name: value - BENEFIT_OF_THE_DOUBT for name, value in odds.items() if value is not None} | text
 
     def accuses(self, test: str) -> bool:
@@ -82,4 +103,4 @@ class Tests:
                 doubt = max(self.emitted.log_ratio * times, -math.inf if cleared else TEXT_ONLY_DOUBT)
         if self.steered:
             doubt = max(doubt, log_odds_beyond(self.deployment, WRONG_BEYOND, times) if self.deployment else 0)
-        return 0.0 if self.untested > self.tokens / 2 else min(doubt, 0)
+        return 0.0 if self.leaves_too_much_out else min(doubt, 0)

@@ -12,6 +12,7 @@ from dlm.datatypes import Floats
 from dlm.verification.emitted import log_normaliser
 from dlm.verification.evidence import Evidence
 from dlm.verification.noise import Noise, centred, gaps
+from dlm.verification.penalties import fresh_logprobs
 
 # Another honest implementation may be this much noisier than the one that was measured.
 TOLERANCE = 1.25
@@ -25,6 +26,8 @@ OPENING_STEPS = 6
 OPENING_TOLERANCE, REPLY_TOLERANCE, PART_PRIOR = 1.15, 1.5, 0.25
 # Where the server admits to a longer prompt, only log-probabilities far closer than the noise acquit it.
 LONGER_PROMPT_TOLERANCE = 0.4
+# An undeclared penalty must explain this many times the gap that it leaves, over this many positions.
+PENALTY_FITS, FEWEST_FOR_A_PENALTY = 4, 16
 
 
 def log_odds(z: float) -> float:
@@ -58,6 +61,9 @@ class Paired:
     """The temperature that the server's log-probabilities turned out to be divided by."""
     reported: Floats
     """The reported log-probabilities with that scaling undone."""
+    unplaced: list[int]
+    """Replies whose log-probabilities differ, and may do so because of their own penalty or grammar."""
+    shows_a_penalty: bool
 
     @property
     def positions(self) -> int:
@@ -65,7 +71,7 @@ class Paired:
 
     @property
     def gap(self) -> float:
-        return float(np.nanmean(self.gaps))
+        return _mean(self.gaps)
 
     @property
     def opening_ratio(self) -> float:
@@ -80,17 +86,15 @@ class Paired:
 
 def paired_test(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> Paired | None:
     reported, scaled_by = _unscaled(evidence)
+    levels = noise.at(evidence.context)
+    reported, unplaced, is_penalised = _as_sampled(evidence, reported, TOLERANCE * levels)
     found = gaps(reported, evidence.recomputed)
-    # Some servers report log-probabilities after a declared penalty or grammar. There only a match counts.
-    altered = ~evidence.plainly_sampled.astype(bool) & np.isfinite(found)
-    if altered.any() and found[altered].mean() > TOLERANCE * noise.level:
-        found[altered] = np.nan
     known = np.isfinite(found)
-    if not known.any():
+    if not (known.any() or unplaced):
         return None
     weights = np.where(np.isfinite(reported - evidence.recomputed).sum(axis=1) > 1, 1.0, 0.5) * known
-    tolerated = noise.level * (LONGER_PROMPT_TOLERANCE if longer_prompt else TOLERANCE)
-    excess = np.minimum(np.nan_to_num(found), CAP * noise.level) / tolerated
+    tolerated = noise.level * LONGER_PROMPT_TOLERANCE if longer_prompt else levels * TOLERANCE
+    excess = np.minimum(np.nan_to_num(found), CAP * levels) / tolerated
 
     def window(rows: NDArray[Any], slack: float) -> Window:
         count = float(weights[rows].sum())
@@ -100,7 +104,37 @@ def paired_test(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -
     by_reply = np.split(np.arange(len(evidence)), starts[1:])
     replies = {int(evidence.record[rows[0]]): window(rows, REPLY_TOLERANCE) for rows in by_reply}
     opening = window(evidence.step < OPENING_STEPS, OPENING_TOLERANCE)
-    return Paired(found, noise, window(known, 1), opening, replies, scaled_by, reported)
+    return Paired(found, noise, window(known, 1), opening, replies, scaled_by, reported, unplaced, is_penalised)
+
+
+def _as_sampled(evidence: Evidence, reported: Floats, tolerated: Floats) -> tuple[Floats, list[int], bool]:
+    """Some servers report log-probabilities after a penalty or a grammar. Keep those that it cannot have moved.
+
+    Also gives the replies that leave none, and whether there seems to be a penalty that no request declared.
+    """
+    fresh, is_altered = fresh_logprobs(evidence, reported), (evidence.is_penalised | evidence.is_constrained) > 0
+    # A grammar only takes tokens away, and the rest move together.
+    is_placed = np.isfinite(reported - evidence.recomputed) & (evidence.ages > 0)
+    allowed = np.where(is_placed & (is_placed.sum(axis=1, keepdims=True) > 1), reported, np.nan)
+    unmoved = np.where(evidence.is_penalised[:, None], fresh, allowed)
+    raw_excess, unmoved_excess, fresh_excess = (
+        gaps(each, evidence.recomputed) / tolerated for each in (reported, unmoved, fresh)
+    )
+    reported, unplaced = reported.copy(), []
+    for record in np.unique(evidence.record[is_altered]).tolist():
+        rows = slice(*np.searchsorted(evidence.record, [record, record + 1]))
+        if _mean(raw_excess[rows]) > 1:
+            reported[rows] = unmoved[rows]
+            unplaced += [] if np.isfinite(unmoved_excess[rows]).any() else [record]
+    raw, left = raw_excess[~is_altered], fresh_excess[~is_altered]
+    is_penalised = np.isfinite(left).sum() >= FEWEST_FOR_A_PENALTY and _mean(raw) > max(1, PENALTY_FITS * _mean(left))
+    if is_penalised := bool(is_penalised and _mean(left) < 1):
+        reported[~is_altered] = fresh[~is_altered]
+    return reported, unplaced, is_penalised
+
+
+def _mean(values: Floats) -> float:
+    return float(np.nanmean(values)) if np.isfinite(values).any() else 0.0
 
 
 def _unscaled(evidence: Evidence) -> tuple[Floats, float | None]:

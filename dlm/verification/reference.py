@@ -38,6 +38,7 @@ class Reference(Protocol):
     def signature(self) -> Any:
         """All that decides its answers, as JSON."""
 
+    def require_room(self, replay: Replay) -> None: ...
     def expect(self, replays: Sequence[Replay], progress: Progress) -> Iterator[tuple[int, list[Expectation]]]:
         """Each replay's index with its expectations, in any order."""
 
@@ -54,10 +55,11 @@ class LocalReference:
         self._steering = Steering(self.shifts)
         self.signature = [self.model.signature, self._steering.digest]
 
+    def require_room(self, replay: Replay) -> None:
+        self.model.require_room(max(len(each.ids) for each in (replay, *replay.rivals)), "the record")
+
     def expect(self, replays: Sequence[Replay], progress: Progress = silent) -> Iterator[tuple[int, list[Expectation]]]:
         model, written = self.model, [index for index, replay in enumerate(replays) if replay.steps]
-        for index in written:
-            model.require_room(len(replays[index].ids), f"record {index + 1}")
         requests = [self._request(replays[index]) for index in written]
         expectations: list[Expectation] = []
         done = 0

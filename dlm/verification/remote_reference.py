@@ -41,6 +41,9 @@ class RemoteReference:
     def signature(self) -> Any:
         return [self.endpoint.client.address.base, self.endpoint.model, self.positions, self.seed]
 
+    def require_room(self, replay: Replay) -> None:
+        """Only the server knows its context."""
+
     def expect(self, replays: Sequence[Replay], progress: Progress) -> Iterator[tuple[int, list[Expectation]]]:
         written = [index for index, each in enumerate(replays) if each.steps]
         if written and self.route is None:
@@ -86,12 +89,11 @@ class RemoteReference:
         return "text"
 
     def _is_mlx_lm(self) -> bool:
-        """It alone gives alternatives with ids and no bytes."""
+        """It alone gives alternatives with ids and texts, and no bytes."""
         with suppress(RejectedError):
             tokens = self._complete({"prompt": "Once upon a"}).tokens
-            return any(
-                token.bytes is None and token.alternatives and token.alternatives[0].id is not None for token in tokens
-            )
+            best = [token.alternatives[0] for token in tokens if token.bytes is None and token.alternatives]
+            return any(each.id is not None and each.token is not None for each in best)
         return False
 
     def _steps(self, index: int, replay: Replay) -> list[int]:

@@ -3,16 +3,32 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
+from typing import NamedTuple
 
 from dlm.endpoints.records import Record, Token
+from dlm.endpoints.replies import flat_text
 from dlm.endpoints.token_spans import place_tokens, spellings
 from dlm.errors import DlmError
+from dlm.verification.conventions import conventions, uses_tools
 from dlm.verification.vocabulary import Vocabulary
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
 _DATE = re.compile(rf"\d{{4}}-\d\d-\d\d|\d\d? {_MONTH},? \d{{4}}|{_MONTH} \d\d?,? \d{{4}}")
+
+
+WITHHELD_THINKING = "it follows thinking whose tokens the server withheld"
+OLLAMA = "fp_ollama"
+# A role's mark or a line break. The shortest system prompt is longer.
+FEW_TOKENS = 4
+
+
+class _Prompt(NamedTuple):
+    text: str
+    ids: list[int]
+    inserted: str = ""
+    is_continued: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,8 +48,12 @@ class Replay:
     prompt_ids: list[int] | None = None
     inserted: str = ""
     """What the server says it added to the prompt."""
-    hides_thinking: bool = False
-    """The reply follows tokens that are not in the record, so its context cannot be rebuilt."""
+    set_aside: str = ""
+    """Why it has no steps to test."""
+    doubt: str = ""
+    """Why a mismatch may be dlm's own, and so no evidence against the server."""
+    rivals: tuple["Replay", ...] = ()
+    """The same reply under other conventions that the record does not rule out."""
 
     @property
     def ids(self) -> list[int]:
@@ -42,15 +62,46 @@ class Replay:
 
 def replay(record: Record, vocabulary: Vocabulary | None, text_only: bool = False) -> Replay:
     if _hides_thinking(record):
-        return Replay(record, [], by_id=False, hides_thinking=True)
+        return Replay(record, [], by_id=False, set_aside=WITHHELD_THINKING)
     if vocabulary is None:
-        return Replay(record, _steps_without_vocabulary(record), by_id=False)
+        record = _without_prefill(record)
+        return Replay(record, _steps_without_vocabulary(record), by_id=False, doubt=_doubt(record, True, False))
+    prompts = _prompts(record, vocabulary)
+    counted = len(record.prompt_ids or []) or record.prompt_tokens
+    fitting = [each for each in prompts if each.ids == record.prompt_ids]
+    fitting = fitting or [each for each in prompts if len(each.ids) == counted]
+    near = counted is not None and any(abs(len(each.ids) - counted) <= FEW_TOKENS for each in prompts)
+    doubt = _doubt(record, not fitting, len(prompts) > 1 and near)
+    first, *rivals = (_replayed(record, each, vocabulary, text_only, doubt) for each in fitting or prompts)
+    return replace(first, rivals=tuple(rivals))
+
+
+def _replayed(record: Record, prompt: _Prompt, vocabulary: Vocabulary, text_only: bool, doubt: str) -> Replay:
+    record = _without_prefill(record) if prompt.is_continued else record
     by_id = not text_only and _ids_spell_the_reply(record, vocabulary)
     if by_id:
         steps = [Step(token.id, token.token or "", token) for token in record.tokens]
     else:
         steps = _steps_from_text(record, vocabulary)
-    return Replay(record, steps, by_id, *_prompt(record, vocabulary))
+    return Replay(record, steps, by_id, prompt.text, prompt.ids, prompt.inserted, doubt=doubt)
+
+
+def _doubt(record: Record, is_unconfirmed: bool, is_nearly_a_convention: bool) -> str:
+    """The server's own ids or count confirm a prompt. One that is far longer than any convention's is evidence."""
+    if names := record.unknown_settings:
+        return f"dlm does not know the sampler field `{names[0]}`"
+    if record.calls_tools and len(record.tokens) < (record.completion_tokens or math.inf) - 1:
+        return "the log-probabilities cover only a part of a tool call"
+    if is_unconfirmed and uses_tools(record):
+        return "the server may show tools to the model in a way of its own"
+    return "the server lays the prompt out in an unknown way" if is_unconfirmed and is_nearly_a_convention else ""
+
+
+def _without_prefill(record: Record) -> Record:
+    """llama-server repeats the start that it was given."""
+    last = (record.request.get("messages") or [{}])[-1]
+    given = flat_text(last.get("content") or "", "\n") if last.get("role") == "assistant" else ""
+    return record.model_copy(update={"text": record.text.removeprefix(given)})
 
 
 def _hides_thinking(record: Record) -> bool:
@@ -71,14 +122,33 @@ def written_text(record: Record) -> str:
     return spaced if record.text.strip() in spaced else record.text
 
 
-def _prompt(record: Record, vocabulary: Vocabulary) -> tuple[str | None, list[int], str]:
+def _prompts(record: Record, vocabulary: Vocabulary) -> list[_Prompt]:
+    """Every different prompt that an honest server could have made of the request."""
+    found: dict[str, _Prompt] = {}
     if not record.request.get("messages"):
-        if isinstance(record.prompt, str):
-            return record.prompt, vocabulary.encode(record.prompt, start_token=True), ""
-        if (text := vocabulary.decode(record.prompt)) is None:
-            raise DlmError("the prompt's token ids are not the reference's", "Check that it is the right model")
-        return text, list(record.prompt), ""
-    text = vocabulary.render(record)
+        if not isinstance(record.prompt, str):
+            if (text := vocabulary.decode(record.prompt)) is None:
+                raise DlmError("the prompt's token ids are not the reference's", "Check that it is the right model")
+            return [_Prompt(text, list(record.prompt))]
+        found[record.prompt] = _Prompt(record.prompt, vocabulary.encode(record.prompt, start_token=True))
+        if record.server != OLLAMA:
+            return [*found.values()]
+    refusal = None
+    for convention in conventions(record, vocabulary.is_dated):
+        try:
+            text = vocabulary.render(convention.record) + convention.prefill
+        except DlmError as error:
+            refusal = refusal or error
+            continue
+        if text not in found:
+            is_continued = bool(convention.prefill or convention.record.request.get("continue_final_message"))
+            found[text] = _Prompt(*_as_served(record, text, vocabulary), is_continued)
+    if refusal and not found:
+        raise refusal
+    return [*found.values()]
+
+
+def _as_served(record: Record, text: str, vocabulary: Vocabulary) -> tuple[str, list[int], str]:
     ids = vocabulary.encode(text, start_token=False)
     if not record.prompt_ids or record.prompt_ids == ids:
         return text, ids, ""
@@ -100,7 +170,8 @@ def _ids_spell_the_reply(record: Record, vocabulary: Vocabulary) -> bool:
 
 
 def _steps_from_text(record: Record, vocabulary: Vocabulary) -> list[Step]:
-    text = written_text(record)
+    # What follows a damaged character has a context that cannot be known.
+    text = written_text(record).partition("\ufffd")[0]
     usual = vocabulary.split(text)
     data = b"".join(piece for _, piece in usual)
     if record.tokens and not any(token.token or token.bytes for token in record.tokens):
@@ -116,13 +187,20 @@ def _steps_from_text(record: Record, vocabulary: Vocabulary) -> list[Step]:
                 tokens = tokens[1:]
             steps.extend(Step(token, piece.decode(errors="replace"), None) for token, piece in tokens)
 
-    for reported, span in zip(record.tokens, place_tokens(record.tokens, data), strict=True):
+    nameless: list[Token] = []
+    for reported, span in [*zip(record.tokens, place_tokens(record.tokens, data), strict=True), (None, None)]:
         piece = data[slice(*span)] if span else b""
-        if span and _is_whole(piece) and (token := ids.get(piece) or vocabulary.id_of(piece)) is not None:
-            fill_to(span[0])
+        token = (ids.get(piece) or vocabulary.id_of(piece)) if span and _is_whole(piece) else None
+        if reported and token is None:
+            nameless += [] if reported.token or reported.bytes else [reported]
+            continue
+        known = len(steps)
+        fill_to(span[0] if span else len(data))
+        if nameless and span and len(nameless) != len(steps) - known:
+            return steps[:known]  # The model split these characters its own way, which the record does not show.
+        if span:
             steps.append(Step(token, piece.decode(), reported))
-            cursor = span[1]
-    fill_to(len(data))
+            cursor, nameless = span[1], []
     return steps
 
 

@@ -32,6 +32,21 @@ class Position(Value):
     gap: float | None
 
 
+class SetAside(Value):
+    reason: str
+    count: int
+    places: list[str]
+    """The first few."""
+
+
+class Replies(Value):
+    read: int
+    tested: int
+    set_aside: list[SetAside]
+    accused: list[str]
+    """By their place in the file."""
+
+
 class Verdict(Metrics):
     verdict: Band
     same_model_probability: float
@@ -44,4 +59,5 @@ class Verdict(Metrics):
     noise_source: str
     log_odds: dict[str, float]
     steering: Deployment | None
+    replies: Replies | None = None
     positions: list[Position]

@@ -1,6 +1,7 @@
 """The verdict, with LOGIC's four metrics beside it."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,14 +12,19 @@ from dlm.verification.findings import Context, findings_of
 from dlm.verification.noise import Noise
 from dlm.verification.odds import Tests, band_of
 from dlm.verification.paired import TOLERANCE, paired_test
-from dlm.verification.schema import Metrics, Position, Verdict
+from dlm.verification.schema import Metrics, Position, Replies, SetAside, Verdict
+
+PLACES_KEPT = 100
 
 
 def run_tests(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> Tests:
     paired = paired_test(evidence, noise, longer_prompt)
+    paired = paired if paired and paired.positions else None
     # The text is excused only as much rounding as the log-probabilities show.
     rounding = min(noise.level, TOLERANCE * paired.gap) if paired else noise.level
-    used = testable(evidence) | (np.isfinite(paired.gaps) if paired else False)
+    used = testable(replace(evidence, is_draw=1 - evidence.is_constrained)) | (
+        np.isfinite(paired.gaps) if paired else False
+    )
     untested = int(np.sum(~np.isin(evidence.record, evidence.record[used])))
     return Tests(len(evidence), paired, emitted_test(evidence, rounding), untested=untested)
 
@@ -41,6 +47,14 @@ def verdict_of(tests: Tests, evidence: Evidence, noise: Noise, context: Context)
         noise_source=noise.source,
         log_odds={name: np.clip(odds, -1e6, 1e6) for name, odds in tests.accusations().items()},
         steering=tests.deployment,
+        replies=Replies(
+            read=len(context.replays) + len(context.unread),
+            tested=len(np.unique(evidence.record)),
+            set_aside=[
+                SetAside(reason=why, count=len(at), places=at[:PLACES_KEPT]) for why, at in context.set_aside.items()
+            ],
+            accused=context.places(tests.accused()),
+        ),
         positions=[
             Position(
                 record=r, step=s, token=context.replays[r].steps[s].text, reported=ours, recomputed=theirs, gap=gap

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Protocol
 
-from dlm.checkpoints.templates import DATE_ARGUMENT
+from dlm.checkpoints.templates import CLOCK, DATE_ARGUMENT
 from dlm.checkpoints.tokenizer import Tokenizer
 from dlm.endpoints.records import Record
 from dlm.errors import DlmError
@@ -15,6 +15,10 @@ from dlm.errors import DlmError
 
 class Vocabulary(Protocol):
     """The reference model's tokenizer, wherever it runs."""
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether the template prints the date of the record."""
 
     def render(self, record: Record) -> str:
         """The chat template, applied to the record's messages."""
@@ -32,6 +36,10 @@ class Vocabulary(Protocol):
 @dataclass(frozen=True)
 class LocalVocabulary:
     tokenizer: Tokenizer
+
+    @property
+    def is_dated(self) -> bool:
+        return CLOCK in str(self.tokenizer.inner.chat_template)
 
     def render(self, record: Record) -> str:
         if not self.tokenizer.inner.chat_template:

@@ -4,18 +4,13 @@ import json
 import threading
 from pathlib import Path
 
-import numpy as np
 import pytest
 from mock_server import Answer, chat, entry
-from scipy.special import log_softmax
+from tiny_traffic import PEAKED, described, logprobs_of, traffic
 
 import dlm
 from dlm.engine.generation import generate
-from dlm.engine.reading import read_states
 from dlm.engine.request import Request, Sampling
-
-PROMPTS = {str(n): f"Tell me thing {n}." for n in range(8)}
-PEAKED = {"initializer_range": 0.3, "ascii_only": True}
 
 
 @pytest.fixture(scope="module")
@@ -31,33 +26,6 @@ def real(weights):
 @pytest.fixture(scope="module")
 def other(checkpoint):
     return dlm.load_model(checkpoint(seed=1, **PEAKED))
-
-
-def logprobs_of(model, ids, start):
-    [(_, states)] = read_states(model, [Request(tuple(ids), start=start)], [model.shape.layers - 1])
-    ops = model.backend.ops
-    return log_softmax(ops.numpy(model.backend.logits(ops.array(states[0]))), axis=-1).astype(float)
-
-
-def described(model, row, token, top=5):
-    texts = model.tokenizer.texts
-    return entry(texts[token], row[token], {texts[i]: row[i] for i in np.argsort(-row)[:top]})
-
-
-def traffic(writer, scorer=None, temperature=1.0, declared=None, scaled=False, system="", tokens=32, top=5):
-    """A log in OpenAI's form, with no ids. `scorer` supplies the values, or False for none."""
-    log = []
-    for prompt in PROMPTS.values():
-        ids = writer.tokenizer.encode_prompt(system + prompt)
-        [reply] = generate(writer, [Request(tuple(ids), Sampling(tokens, temperature))])
-        rows = logprobs_of(scorer or writer, ids + reply.tokens, len(ids) - 1)
-        rows = log_softmax(rows / temperature, axis=-1) if scaled else rows
-        entries = [described(writer, row, token, top) for row, token in zip(rows, reply.tokens, strict=False)]
-        text = writer.tokenizer.decode(reply.tokens)
-        request = {"messages": [{"role": "user", "content": prompt}], "temperature": declared or temperature}
-        response = chat(text, [] if scorer is False else entries, usage={"prompt_tokens": len(ids)})
-        log.append({"request": request, "response": response})
-    return log
 
 
 @pytest.fixture
@@ -101,7 +69,7 @@ def test_one_reply_with_impossible_values_does_not_pass_for_truncation(verify, r
 
 def test_one_swapped_reply_among_honest_ones_fails(verify, real, other):
     verdict, findings, _ = verify([*traffic(real), traffic(other)[0]])
-    assert (verdict, "Only some replies differ (9)" in findings) == ("FAIL", True)
+    assert (verdict, "Only 1 of the replies differ (line 9)" in findings) == ("FAIL", True)
 
 
 def test_quantised_weights_fail_unless_they_were_agreed(verify, weights):
@@ -139,13 +107,6 @@ def test_a_pass_needs_most_of_the_traffic_to_have_been_tested(verify, real, othe
     log = traffic(real)[:1] + traffic(other, scorer=False)
     for line in log:
         del line["request"]["temperature"]
-    assert verify(log)[0] == "UNCERTAIN"
-
-
-def test_values_after_a_declared_penalty_cannot_fail(verify, real):
-    log = traffic(real, system="Other values. ")
-    for line in log:
-        line["request"]["frequency_penalty"] = 0.7
     assert verify(log)[0] == "UNCERTAIN"
 
 

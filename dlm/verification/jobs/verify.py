@@ -28,9 +28,11 @@ def run_verify(
     elif doses:
         raise DlmError("a remote verifier cannot apply a vector", "Verify against local weights")
     identity = referee.identity
-    verdict = audit(traffic.records, referee, settings, progress, memory)
-    if traffic.failed_requests:
-        verdict.findings.append(f"{traffic.failed_requests} requests in the log ended in an error, and were left out.")
+    verdict = audit(traffic.records, referee, settings, progress, memory, traffic.unread)
+    if identity and identity.quantised:
+        verdict.findings.append(
+            "The reference's own weights are quantised, so a gap may be theirs and not the server's."
+        )
     recorded = settings.model_dump() | {"steer": [dose.described() for dose in doses]}
     if isinstance(referee, RemoteReferee):
         recorded |= {"n_samples": referee.positions, "seed": referee.seed, "route": referee.reference().route}
