@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dlm.checkpoints.tokenizer import Passage
-from dlm.datatypes import Ints, Progress, renamed, silent
+from dlm.datatypes import Flags, Ints, Progress, renamed, silent
 from dlm.engine.generation import generate
 from dlm.engine.model import Model
 from dlm.engine.reading import read_candidates
@@ -16,6 +16,7 @@ from dlm.steering.distillation import Demonstration
 
 TEMPERATURE = 0.7
 CANDIDATES = 24
+SENTENCE_ENDS = tuple(".!?。！？")
 
 
 def _insisted(model: Model, prompts: Mapping[str, Prompt], instruction: str) -> dict[str, Prompt]:
@@ -52,7 +53,7 @@ def demonstrations(
         replace(
             _unguided(ids, reply),
             plain=read[2 * at][:, :-1],
-            elsewhere=read[2 * at - 1][:, :-1],
+            elsewhere=np.where(_are_endings(model, asked[at]), read[2 * at], read[2 * at - 1])[:, :-1],
             log_ratio=float(np.mean(reply.logprobs - read[2 * at][:, -1])),
             sign=sign,
         )
@@ -72,6 +73,17 @@ def _unguided(prompt: Sequence[int], reply: Reply) -> Demonstration:
     logprobs = np.array([[*step.values()] for step in reply.alternatives])
     passage = Passage((*prompt, *reply.tokens), len(prompt))
     return Demonstration(passage, _candidates(reply), logprobs, logprobs, logprobs, 0)
+
+
+def _are_endings(model: Model, tokens: Ints) -> Flags:
+    """A reply to the wrong question ends sooner. Guiding away from that would make every reply run on."""
+    tokenizer = model.tokenizer
+    endings = [
+        token
+        for token in np.unique(tokens).tolist()
+        if token in tokenizer.stop_ids or (tokenizer.text_of(token) or "").rstrip('"”)\n').endswith(SENTENCE_ENDS)
+    ]
+    return np.isin(tokens, endings)
 
 
 def _candidates(reply: Reply) -> Ints:
