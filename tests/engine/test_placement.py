@@ -22,6 +22,7 @@ from dlm.engine.request import Request, Sampling
 from dlm.engine.torch.loading import find_hardware
 from dlm.engine.torch.prepacking import Joined, PrepackedLinear
 from dlm.steering.jobs import judges
+from dlm.steering.judge import Transcript
 
 TEXT = Request((0, 5, 9, 40, 41, 7, 7, 90, 13), start=1)
 MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -133,11 +134,14 @@ def test_a_container_s_limit_is_the_memory(tmp_path, groups, limits, expected):
 
 
 @pytest.mark.parametrize("judge", [MINILM, "distilbert/distilbert-base-uncased-finetuned-sst-2-english"])
-def test_the_device_and_the_dtype_reach_a_judge(judge):
-    trait = dlm.PairSet([dlm.Pair(chosen="Lovely.", rejected="Dire.")]).trait
+def test_the_device_and_the_dtype_reach_a_judge(model, judge):
+    def score(runtime):
+        trait = dlm.PairSet([dlm.Pair(chosen="Lovely.", rejected="Dire.")]).trait
+        judges.make_judge(judge, trait, replace(model, runtime=runtime)).score([Transcript(["Well?"], ["Fine."])])
+
     with pytest.raises(dlm.DlmError, match="cannot use the device cuda:99"):
-        judges.make_judge(judge, trait, dlm.Runtime(device="cuda:99"))[1](["Fine."])
-    judges.make_judge(judge, trait, dlm.Runtime(device="cpu", dtype="bfloat16"))[1](["Fine."])
+        score(dlm.Runtime(device="cuda:99"))
+    score(dlm.Runtime(device="cpu", dtype="bfloat16"))
     load = judges._encoder if judge == MINILM else judges._classifier
     assert next(load(find_checkpoint(judge), "cpu", "bfloat16").module.parameters()).dtype == torch.bfloat16
 

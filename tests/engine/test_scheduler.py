@@ -70,7 +70,7 @@ def test_the_host_waits_once_in_sixteen_tokens(checkpoint, tuned, monkeypatch, f
     fetches = recorded(monkeypatch, model.backend.ops, "numpy")
     with ValueReads() as reads:
         generate(model, swept(Sampling(48, 0.7, top_p=0.9, clean_nll=True)))
-    assert (len(fetches), reads.count) == (3 * len(["token", "logit", "clean_nll"]), 0)
+    assert (len(fetches), reads.count) == (3 * len(["token", "logit", "clean_nll", "clean_logprob"]), 0)
 
 
 def test_no_batch_of_logits_is_kept_for_a_large_vocabulary(checkpoint, monkeypatch):
