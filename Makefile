@@ -6,10 +6,11 @@ PIP := pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test test-docs test-install lint docs smoke bench figure
 
+# Advice against the vector (exit code 3) is an answer too.
 demo: .venv/installed
 	$(BIN)/dlm extract --instruction "$(INSTRUCTION)" -m $(MODEL) -o data/demo.vector.json
 	$(BIN)/dlm sweep $(MODEL) --vector data/demo.vector.json --n-prompts 8 -o data/demo.sweep.json
-	$(BIN)/dlm evaluate data/demo.sweep.json -m $(MODEL) --max-tokens 64 -o data/demo.evaluation.json
+	$(BIN)/dlm evaluate data/demo.sweep.json -m $(MODEL) --max-tokens 64 -o data/demo.evaluation.json || test $$? = 3
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile

@@ -56,7 +56,9 @@ def conclude(showings: Mapping[str, Showing], judge: Judge) -> Decision:
         return Decision(fallback, f"the vector fails, since {fault}; {figures}", False)
     if prompt and judge.sign * (prompt.traits.mean() - vector.traits.mean()) > 0:
         return Decision("use the prompt", f"the vector works, but no better; {figures}", True)
-    return Decision("ship the vector", f"{figures}, and no harm was found", True)
+    cost = prompt and _harm(vector, prompt)
+    caveat = f"though beside the prompt {cost}" if cost else "and no harm was found"
+    return Decision("ship the vector", f"{figures}, {caveat}", True)
 
 
 def _harm(showing: Showing, reference: Showing) -> str | None:

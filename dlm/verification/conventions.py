@@ -36,7 +36,7 @@ def conventions(record: Record, is_dated: bool) -> Iterator[Convention]:
 
 
 def uses_tools(record: Record) -> bool:
-    """Servers differ without end in how they show tools to a model, and may describe a schema to it too."""
+    """Servers differ without end in how they show tools to a model."""
     request, messages = record.request, record.request.get("messages") or []
     in_history = any(message.get("tool_calls") or message.get("role") in ("tool", "function") for message in messages)
     return bool(in_history or request.get("tools") or request.get("functions") or request.get("documents"))

@@ -1,7 +1,7 @@
 """The paired test: are the reported log-probabilities those of the reference, within honest noise?"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ class Paired:
     gaps: Floats
     """For each row of the evidence; NaN where nothing could be compared."""
     noise: Noise
+    """On average over those positions, whose context adds to it."""
     whole: Window
     opening: Window
     replies: dict[int, Window]
@@ -104,7 +105,8 @@ def paired_test(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -
     by_reply = np.split(np.arange(len(evidence)), starts[1:])
     replies = {int(evidence.record[rows[0]]): window(rows, REPLY_TOLERANCE) for rows in by_reply}
     opening = window(evidence.step < OPENING_STEPS, OPENING_TOLERANCE)
-    return Paired(found, noise, window(known, 1), opening, replies, scaled_by, reported, unplaced, is_penalised)
+    felt = replace(noise, level=_mean(levels[known]))
+    return Paired(found, felt, window(known, 1), opening, replies, scaled_by, reported, unplaced, is_penalised)
 
 
 def _as_sampled(evidence: Evidence, reported: Floats, tolerated: Floats) -> tuple[Floats, list[int], bool]:

@@ -43,7 +43,7 @@ def verdict_of(tests: Tests, evidence: Evidence, noise: Noise, context: Context)
         n_tokens=len(evidence),
         n_compared=paired.positions if paired else 0,
         gap=paired.gap if paired else None,
-        noise=noise.level,
+        noise=(paired.noise if paired else noise).level,
         noise_source=noise.source,
         log_odds={name: np.clip(odds, -1e6, 1e6) for name, odds in tests.accusations().items()},
         steering=tests.deployment,

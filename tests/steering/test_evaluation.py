@@ -31,6 +31,7 @@ def showing(trait, damage=0.0, ability=0.8):
         (showing(0.7), showing(1, damage=1.2), showing(1, damage=2), "use the prompt", False, "loop"),
         (showing(0), showing(1, ability=0.5), showing(1, ability=0.5), "do not ship", False, "30 points"),
         (showing(0.7, ability=0.5), showing(1, ability=0.5), showing(1), "ship the vector", True, "no harm"),
+        (showing(0.3, ability=1), showing(1), showing(1), "ship the vector", True, "the prompt it costs 20 points"),
         (None, showing(0.9), None, "ship the vector", True, "0% without it"),
     ],
 )

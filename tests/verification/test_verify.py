@@ -206,9 +206,17 @@ def test_a_remote_verifier_takes_a_baseline_and_a_suspect(verify, jsonl, serve, 
     flags = ["--verifier-endpoint", serve(verifier(real, "vllm")).url, "--verifier-model", "trusted"]
     flags += ["--tokenizer", weights, "--concurrency", 1, "--suspect", other.identity.id]
     verdict, _, whole = verify(traffic(real)[:3], *flags, "--baseline", jsonl(traffic(real)[3:6], "own.jsonl"))
-    assert (verdict, whole["noise"], whole["noise_source"]) == ("PASS", 0.05, "the verifier's own replies")
+    assert (verdict, whole["noise"], whole["noise_source"]) == (
+        "PASS",
+        pytest.approx(0.05, abs=0.002),
+        "the verifier's own replies",
+    )
     verdict, findings, whole = verify(traffic(other, scorer=real)[:3], *flags)
-    assert (verdict, whole["noise"], "explains it far better" in findings) == ("FAIL", 0.16, True)
+    assert (verdict, whole["noise"], "explains it far better" in findings) == (
+        "FAIL",
+        pytest.approx(0.16, abs=0.002),
+        True,
+    )
 
 
 def test_a_verifier_that_starts_a_new_turn_is_refused(cli, jsonl, serve, real):
