@@ -24,8 +24,8 @@ MANIFEST = f'sweep = {{ n_prompts = 2, max_tokens = 4, judge = "none" }}\nmodels
 EVERY_COMMAND = f"""
 extract --trait polite --ita -m {MODEL} -o vector.json
 sweep {MODEL} --vector vector.json --ita --n-prompts 2 --kappas 0.5 --max-tokens 8 -o sweep.json
-export sweep.json -o vector.gguf
-export sweep.json -o vector.safetensors
+export sweep.json --kappa 0.5 -o vector.gguf
+export sweep.json --kappa 0.5 -o vector.safetensors
 sample -m {MODEL} --steer vector.gguf --max-tokens 4 -o sample.json
 verify sample.json -m {MODEL} --steer vector.safetensors -o verdict.json
 align "a cold day" "a warm night" -m {MODEL} --attribute saliency -o alignment.json
