@@ -12,10 +12,12 @@ from pathlib import Path
 import numpy as np
 
 import dlm
-from dlm.alignment.error_rate import error_rate
+from dlm.alignment.error_rate import Gold, error_rate
 from dlm.alignment.jobs.align import gold_for
 from dlm.alignment.readers import parse_bitext
 
+DISTANT = Path(__file__).parent / "data" / "distant_links.txt"
+DISTANT_PARTS = {"Japanese": slice(20), "Chinese": slice(20, 30), "others": slice(30, None)}
 TOKENIZERS = ("openai-community/gpt2", "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
@@ -33,6 +35,21 @@ def report_gold(bitext):
             not side.covering((i, i + 1)) for side, text in zip(sides, texts, strict=True) for i in range(len(text))
         )
         print(f"  {name}: {lost} characters lost in {len(texts)} sentences")
+
+
+def report_distant():
+    """On the model-labelled pairs with which the position prior was tuned."""
+    lines = [line for line in DISTANT.read_text("utf-8").splitlines() if not line.startswith("#")]
+    pairs, gold = [], []
+    for line in lines:
+        first, second = ([word.partition("/")[::2] for word in side.split()] for side in line.split("|||"))
+        pairs.append(dlm.TextPair(*(" ".join(word for word, _ in side) for side in (first, second))))
+        links = {
+            (i, j) for i, (_, one) in enumerate(first) for j, (_, other) in enumerate(second) if one and one == other
+        }
+        gold.append(Gold(links, links))
+    found = dlm.run_align(pairs, dlm.AlignSettings(already_split=True)).linked_words()
+    print({name: f"{error_rate(found[part], gold[part]):.1%}" for name, part in DISTANT_PARTS.items()})
 
 
 def report_inseq(case):
@@ -60,6 +77,7 @@ def main():
     parser.add_argument("--gold", type=Path)
     parser.add_argument("--inseq", type=Path)
     arguments = parser.parse_args()
+    report_distant()
     for bitext in sorted(arguments.gold.glob("*.src-tgt")) if arguments.gold else []:
         report_gold(bitext)
     for case in json.loads(arguments.inseq.read_bytes())["cases"] if arguments.inseq else []:

@@ -5,6 +5,7 @@ python scripts/llama_cpp.py HuggingFaceTB/SmolLM2-135M-Instruct F16    # prints 
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -91,25 +92,37 @@ def _describe_tokenizer(writer, checkpoint):
     writer.add_chat_template(checkpoint.settings("tokenizer_config.json")["chat_template"])
 
 
-@contextmanager
-def running(command, environment=None):
-    """The URL of a server that takes --host and --port, and answers /health once it is ready."""
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    arguments = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
-    server = subprocess.Popen(arguments, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def until_ready(command, url, environment=None):
+    """Runs a server, and the processes that it starts, for as long as the block lasts."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    server = subprocess.Popen([*map(str, command)], env=environment, start_new_session=True, **quiet)
     try:
         for _ in range(1200):
             with suppress(httpx.TransportError):
-                if httpx.get(f"http://127.0.0.1:{port}/health").is_success:
+                if httpx.get(url).is_success:
                     break
             if server.poll() is not None:
-                raise RuntimeError(f"{' '.join(arguments)} exited with {server.returncode}")
+                raise RuntimeError(f"{command} exited with {server.returncode}")
             time.sleep(0.1)
-        yield f"http://127.0.0.1:{port}/v1"
+        yield
     finally:
-        server.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
         server.wait()
+
+
+@contextmanager
+def running(command, environment=None):
+    """The URL of a server that takes --host and --port, and answers /health once it is ready."""
+    port = free_port()
+    with until_ready([*command, "--host", "127.0.0.1", "--port", port], f"http://127.0.0.1:{port}/health", environment):
+        yield f"http://127.0.0.1:{port}/v1"
 
 
 def serving(model, precision, *flags, slots=4):

@@ -20,9 +20,11 @@ from dlm.files.envelope import parse_artifact
 from dlm.files.prompts import parse_prompts
 from dlm.verification.artifacts import SampleArtifact
 from dlm.verification.evidence import Evidence, gather
-from dlm.verification.jobs.sample import SampleSettings, sample_endpoint, sample_locally
+from dlm.verification.jobs.sample_endpoint import sample_endpoint
+from dlm.verification.jobs.sample_locally import sample_locally
 from dlm.verification.reference import LocalReference
 from dlm.verification.replay import replay
+from dlm.verification.requests import SampleSettings
 
 SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
 GPT2, DISTILGPT2, PYTHIA = "openai-community/gpt2", "distilbert/distilgpt2", "EleutherAI/pythia-160m"

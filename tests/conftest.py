@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import llama_cpp
+import ollama_server
 import pytest
 import tiny
 from mock_server import MockServer
@@ -129,6 +130,12 @@ def require(available, reason):
 def llama():
     require(llama_cpp.program("llama-server"), "llama.cpp is not on the PATH or in .tools/llama")
     return llama_cpp
+
+
+@pytest.fixture(scope="session")
+def ollama():
+    require(ollama_server.program(), "Ollama is not on the PATH or in .tools/ollama")
+    return ollama_server
 
 
 @pytest.fixture(scope="session")

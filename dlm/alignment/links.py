@@ -11,18 +11,22 @@ from dlm.alignment.words import Word
 from dlm.datatypes import Floats, Ints, Progress, silent
 
 Pieces = tuple[Floats, Ints]
-"""A vector for each piece of a text, and the word that each piece belongs to."""
+"""`[layers, pieces, width]` vectors of a text, and the word that each piece belongs to."""
 Encoder = Callable[[Sequence[Sequence[str]]], list[Pieces]]
 
 THRESHOLD = 0.5
 IDENTICAL_RUN = 3
-WORDS_AT_ONCE = 16_000
+WORDS_AT_ONCE = 8_000
 NEIGHBOURS = np.array([[1, 0.5, 0.5], [0.5, 0, 0.5], [0.5, 0.5, 1]], np.float32)
 TEMPERATURE = 0.04
-# What a cosine loses for a whole text's length between two pieces, and gains for likely links beside it.
-POSITION_WEIGHT, NEIGHBOUR_WEIGHT = 0.2, 0.035
+# What a cosine loses at the distance that this pair's likely links usually span, and at most over a whole text. So the
+# place of a word counts for little between languages whose order differs.
+POSITION_WEIGHT, MOST_POSITION_WEIGHT = 0.02, 0.4
+USUAL_DISTANCE = 0.1
+# What it gains for likely links beside it.
+NEIGHBOUR_WEIGHT = 0.035
 # Having no partner competes with every real one, at a similarity that rises as the texts look less related.
-RELATEDNESS, NO_PARTNER = (0.28, 0.4), (0.6, 0.2)
+RELATEDNESS, NO_PARTNER = (0.28, 0.4), (0.6, 0.17)
 # Pieces' worth of doubt about a text's mean, which keeps a very short text from cancelling itself.
 CENTRING_PRIOR = 2
 
@@ -73,15 +77,21 @@ def with_identical_stretches(scores: Floats, target: Sequence[str], contrast: Se
 
 
 def _piece_scores(target: Floats, contrast: Floats) -> Floats:
-    places = [(np.arange(len(side), dtype=np.float32) + 0.5) / len(side) for side in (target, contrast)]
-    similarity = _unit(target) @ _unit(contrast).T
+    similarity = np.mean([_unit(one) @ _unit(other).T for one, other in zip(target, contrast, strict=True)], axis=0)
     relatedness = (similarity.max(axis=0).mean() + similarity.max(axis=1).mean()) / 2
     similarity -= float(np.interp(relatedness, RELATEDNESS, NO_PARTNER))
-    similarity -= POSITION_WEIGHT * np.abs(places[0][:, None] - places[1])
+    similarity -= _position_prior(np.multiply(*_both_ways(similarity)))
     forward, backward = _both_ways(similarity)
     similarity += NEIGHBOUR_WEIGHT * convolve(np.sqrt(forward * backward), NEIGHBOURS, mode="constant")
     forward, backward = _both_ways(similarity)
     return (forward + backward) / 2
+
+
+def _position_prior(likely: Floats) -> Floats:
+    rows, columns = ((np.arange(size, dtype=np.float32) + 0.5) / size for size in likely.shape)
+    distances = np.abs(rows[:, None] - columns)
+    usual = (np.vdot(likely, distances) + USUAL_DISTANCE) / (likely.sum() + 1)
+    return np.asarray(min(POSITION_WEIGHT / usual, MOST_POSITION_WEIGHT) * distances)
 
 
 def _unit(vectors: Floats) -> Floats:

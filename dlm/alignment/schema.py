@@ -61,6 +61,16 @@ class Phrase(Value):
     contrast: Scored
 
 
+class Difference(Phrase):
+    """A stretch of each text. Together they hold every scored token once."""
+
+    target_indices: list[int]
+
+    @property
+    def nats(self) -> float:
+        return (self.target.logprob or 0) - (self.contrast.logprob or 0)
+
+
 class ScoredLink(Link):
     pair: int
     target_logprob: float | None
@@ -78,6 +88,10 @@ class AlignedPair(Value):
     target_words: list[Scored]
     contrast_words: list[Scored]
     phrases: list[Phrase]
+    differences: list[Difference] = []
+    """With a model: where its preference comes from."""
+    added_spaces: tuple[bool, bool] = (False, False)
+    """Whether one was put between the prompt and the target, and the contrast."""
 
 
 def arrow(contrast: str, target: str) -> str:

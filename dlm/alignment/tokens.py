@@ -23,6 +23,8 @@ class Side:
     """The first token that is scored."""
     source_ids: Sequence[int] = ()
     source_labels: Sequence[str] = ()
+    added_space: bool = False
+    """Between the prompt and the text."""
 
     @property
     def scored(self) -> range:
@@ -40,7 +42,8 @@ def decoder_side(tokenizer: Tokenizer, prompt: Prompt, text: str) -> Side:
         (max(span[0] - offset, 0), max(span[1] - offset, 0)) if span and index >= passage.start else None
         for index, span in enumerate(found)
     ]
-    return Side(ids, _labels(tokenizer.inner, ids, whole, found), _onto_words(spans, text), passage.start)
+    labels, spaced = _labels(tokenizer.inner, ids, whole, found), tokenizer.puts_a_space(prompt, text)
+    return Side(ids, labels, _onto_words(spans, text), passage.start, added_space=spaced)
 
 
 def translation_side(tokenizer: Tokenizer, prompt: Prompt, text: str, start_id: int | None) -> Side:

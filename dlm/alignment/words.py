@@ -3,14 +3,14 @@
 import regex
 
 from dlm.alignment.schema import Span
+from dlm.checkpoints.spacing import UNSPACED_SCRIPTS
 from dlm.datatypes import Value
 from dlm.errors import DlmError
 
 MAX_WORDS, MAX_CHARACTERS = 4000, 200_000
 
 # Scripts written without spaces are cut at every character, and so is all that is not a letter or a digit.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"(?:(?=[[\p{{L}}\p{{N}}_]--[{_UNSPACED}]])\X)+|(?=\S)\X|\S", regex.V1)
+_WORD = regex.compile(rf"(?:(?=[[\p{{L}}\p{{N}}_]--[{UNSPACED_SCRIPTS}]])\X)+|(?=\S)\X|\S", regex.V1)
 
 
 class Word(Value):

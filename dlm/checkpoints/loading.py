@@ -18,7 +18,7 @@ def load_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
 def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool) -> Tokenizer:
     from transformers import AutoTokenizer
 
-    inner = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code)
+    inner = AutoTokenizer.from_pretrained(checkpoint.tokenizer_folder, trust_remote_code=trust_remote_code)
     # A multimodal checkpoint may keep its template in its processor's file.
     inner.chat_template = inner.chat_template or checkpoint.settings("chat_template.json").get("chat_template")
     stop_ids = {inner.eos_token_id}

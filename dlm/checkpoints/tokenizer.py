@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from dlm.checkpoints import templates
+from dlm.checkpoints.spacing import needs_a_space
 from dlm.checkpoints.token_bytes import decoded_piece
 from dlm.errors import DlmError, summarise
 from dlm.messages import Prompt, as_messages, as_request, as_text
@@ -41,6 +42,8 @@ class Tokenizer:
     """Prompts are rendered as a server renders them, even where an answer is wanted."""
     own_opening: str = ""
     """The mark with which the model starts to think though its template did not ask."""
+    joins_words: bool = False
+    """A base model's prompt ends in the middle of a word, so no space is put before the reply."""
 
     @cached_property
     def token_bytes(self) -> list[bytes]:
@@ -105,8 +108,10 @@ class Tokenizer:
 
     def joined(self, prompt: Prompt, reply: str) -> str:
         prefix = self.render_for_answer(prompt or (NEUTRAL_REQUEST if self.chat else ""))
-        runs_together = not self.chat and prefix[-1:].strip() and reply[:1].strip()
-        return prefix + (" " if runs_together else "") + reply
+        return prefix + " " * self.puts_a_space(prefix, reply) + reply
+
+    def puts_a_space(self, prompt: Prompt, reply: str) -> bool:
+        return not (self.chat or self.joins_words) and needs_a_space(as_text(prompt), reply)
 
     def encode_reply(self, prompt: Prompt, reply: str) -> Passage:
         """The prompt and the reply's own tokens, with no end-of-turn marker."""
@@ -127,7 +132,7 @@ class Tokenizer:
         if not self.chat:
             return self.encode_reply(prompt, reply.rstrip())
         if isinstance(prompt, str) and (prompt or reply).startswith(self._markers):
-            return replace(self, chat=False).encode_reply(prompt.removeprefix(self._added_start), reply)
+            return replace(self, chat=False).encode_reply(prompt.removeprefix(self.added_start), reply)
         reply = reply.strip()
         if self.can_think and not self._asked_to_think:
             reply = templates.answer_of(reply)
@@ -164,7 +169,7 @@ class Tokenizer:
         return tuple(token.content for token in self.inner.added_tokens_decoder.values() if token.special)
 
     @cached_property
-    def _added_start(self) -> str:
+    def added_start(self) -> str:
         return str(self.inner.decode(self.encode_text("")))
 
     def decode(self, ids: Sequence[int]) -> str:

@@ -46,6 +46,7 @@ def align(
         Literal["saliency", "input_x_gradient", "integrated_gradients"] | None,
         typer.Option(help="Explain each step's score by the tokens before it."),
     ] = None,
+    in_full: Annotated[bool, typer.Option("--table", help="Also show every link and every token's score.")] = False,
     source_lang: Annotated[str | None, typer.Option(metavar="CODE", help="For NLLB and mBART.")] = None,
     target_lang: Annotated[str | None, typer.Option(metavar="CODE", help="For NLLB and mBART.")] = None,
     steer: options.Steer = None,
@@ -121,7 +122,7 @@ def align(
         )
         result = run_align(texts, settings, explainer, doses, truth, sources, progress)
     warn_of_alignment(result, [pair.alignments or settings.alignments for pair in texts])
-    out.write(result, show_pharaoh if pharaoh else show_alignment)
+    out.write(result, show_pharaoh if pharaoh else lambda result: show_alignment(result, in_full))
 
 
 def _names_a_sample(text: str) -> bool:

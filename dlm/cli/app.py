@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from dlm.cli.align import align
+from dlm.cli.chat import chat
 from dlm.cli.escaping import one_line
 from dlm.cli.evaluate import evaluate
 from dlm.cli.export import export
@@ -34,7 +35,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (extract, sweep, evaluate, export, sample, verify, align, study, report):
+for command in (extract, sweep, evaluate, chat, export, sample, verify, align, study, report):
     app.command()(command)
 
 

@@ -15,7 +15,7 @@ def finite(value: float | None) -> float | None:
     return value
 
 
-def _temperature(value: float | None) -> float | None:
+def temperature(value: float | None) -> float | None:
     if value and finite(value) and value < 1e-4:
         raise typer.BadParameter("give 0 for greedy decoding, or at least 0.0001")
     return value
@@ -25,7 +25,7 @@ COLUMN_ROLES = (
     *("prompt", "system", "history", "tools", "chosen", "rejected"),
     *("first", "second", "winner", "response", "score", "target", "contrast"),
 )
-MODEL_HELP = "A Hub id, with an optional @revision, or a folder."
+MODEL_HELP = "A Hub id, with an optional @revision, or a folder. It may be a PEFT adapter."
 
 Model = Annotated[str | None, typer.Option("--model", "-m", metavar="MODEL", help=MODEL_HELP)]
 Trait = Annotated[Literal["tone", "negtone", "formal", "polite"] | None, typer.Option(help="A bundled trait.")]
@@ -47,7 +47,7 @@ Columns = Annotated[
 ]
 MaxTokens = Annotated[int, typer.Option(min=1, metavar="N", help="The longest reply.")]
 Temperature = Annotated[
-    float, typer.Option("--temp", min=0, callback=_temperature, metavar="T", help="Temperature; 0 is greedy.")
+    float, typer.Option("--temp", min=0, callback=temperature, metavar="T", help="Temperature; 0 is greedy.")
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Fixes the run's random draws.")]
 AllowOtherModel = Annotated[
@@ -67,7 +67,7 @@ Rival = Annotated[
     str | None, typer.Option("--instruction", metavar="TEXT", help="The system prompt to set beside the vector.")
 ]
 Steer = Annotated[
-    list[Path] | None, typer.Option(metavar="FILE", help="A sweep or vector to apply. Several are summed.")
+    list[Path] | None, typer.Option(metavar="FILE", help="A sweep, vector or export to apply. Several are summed.")
 ]
 Kappa = Annotated[
     float | None,

@@ -1,22 +1,49 @@
 """`dlm sample`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dlm.cli import options
 
+REPEATS = 8
+
 
 def sample(
     model: Annotated[
-        str, typer.Option("--model", "-m", metavar="MODEL", help="Local weights, or the endpoint's name for it.")
-    ],
+        str | None, typer.Option("--model", "-m", metavar="MODEL", help="Local weights, or the endpoint's name for it.")
+    ] = None,
     prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="Default: 32 bundled prompts.")] = None,
     prompts: options.Prompts = None,
     columns: options.Columns = None,
     system: options.System = None,
-    max_tokens: options.MaxTokens = 128,
-    temp: options.Temperature = 1.0,
+    like: Annotated[
+        Path | None, typer.Option(metavar="EARLIER", help="Send a sample's or a log's requests again.")
+    ] = None,
+    rule_out: Annotated[
+        float | None,
+        typer.Option(
+            min=0.001,
+            max=0.5,
+            callback=options.finite,
+            metavar="SHARE",
+            help="Send enough requests to rule out that this share, such as 0.05, goes to another model.",
+        ),
+    ] = None,
+    repeats: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Requests to send twice. Default: 8 of the bundled ones, else none."),
+    ] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Default: 128, or 16 for an audit from text alone.")
+    ] = None,
+    temp: Annotated[
+        float | None,
+        typer.Option(
+            min=0, callback=options.temperature, metavar="T", help="Default: 1, or 0 with no log-probabilities."
+        ),
+    ] = None,
     seed: options.Seed = 0,
     steer: options.Steer = None,
     kappa: options.Kappa = None,
@@ -38,10 +65,15 @@ def sample(
     as_json: options.Json = False,
 ) -> None:
     """Record replies with their log-probabilities, from an endpoint or from local weights."""
-    options.at_most_one({"--prompt": prompt, "--prompts": prompts})
+    if model is None and not (like and endpoint):
+        raise typer.BadParameter("give --model")
+    options.at_most_one({"--prompt": prompt, "--prompts": prompts, "--like": like})
+    chosen = {"--system": system, "--rule-out": rule_out, "--repeats": repeats, "--max-tokens": max_tokens}
+    for flag, given in (chosen | {"--temp": temp, "--raw": raw, "--template-args": template_args}).items():
+        options.at_most_one({"--like": like, flag: given})
     options.at_most_one({"--steer": steer, "--endpoint": endpoint})
     options.only_with("--steer", steer, {"--kappa": kappa, "--layer": layer})
-    options.only_with("--endpoint", endpoint, {"--api-key": api_key, "--provider": provider})
+    options.only_with("--endpoint", endpoint, {"--api-key": api_key, "--provider": provider, "--repeats": repeats})
     options.only_with("--prompts", prompts, {"--columns": columns})
     template, named = options.template_args(template_args, raw), options.columns(columns)
 
@@ -52,31 +84,46 @@ def sample(
     from dlm.endpoints.connect import connect
     from dlm.engine.loading import load_model
     from dlm.engine.model import Runtime
-    from dlm.files.corpora import audit_prompts
+    from dlm.files.corpora import audit_prompts, many_prompts
     from dlm.files.prompts import parse_prompts
     from dlm.messages import all_under
-    from dlm.steering.jobs.vectors import VectorFile
+    from dlm.steering.jobs.adapters import read_steering
     from dlm.steering.jobs.workbench import Workbench
-    from dlm.verification.jobs.sample import SampleSettings, sample_endpoint, sample_locally
+    from dlm.verification.jobs.sample_endpoint import repeat_at_endpoint, sample_endpoint
+    from dlm.verification.jobs.sample_locally import repeat_locally, sample_locally
+    from dlm.verification.readers import read_traffic
+    from dlm.verification.requests import SampleSettings, enough_to_rule_out
 
-    out = Output(output, as_json, [prompts, *(steer or [])])
-    sources = [*filter(None, [out.prompt_file(prompts, named, raw)])]
-    asked = parse_prompts(sources[0]) if sources else audit_prompts() if prompt is None else {"--prompt": prompt}
-    asked = all_under(system, asked)
-    settings = SampleSettings(max_tokens=max_tokens, temperature=temp, seed=seed)
-    vectors = [VectorFile.read(path) for path in steer or []]
+    out = Output(output, as_json, [prompts, like, *(steer or [])])
+    sources, earlier = [*filter(None, [out.prompt_file(prompts, named, raw)])], like and read_traffic(like)
+    own = parse_prompts(sources[0]) if sources else None if prompt is None else {"--prompt": prompt}
+    asked = all_under(
+        system, enough_to_rule_out(rule_out, own or many_prompts()) if rule_out else own or audit_prompts()
+    )
+    values = {"max_tokens": max_tokens, "temperature": temp, "seed": seed}
+    settings = SampleSettings.model_validate({name: value for name, value in values.items() if value is not None})
+    vectors, run = [read_steering(path) for path in steer or []], [raw, values, earlier and earlier.source.sha256]
     with progress_bar() as progress:
         if endpoint is not None:
-            server = connect(endpoint, model, api_key, provider, not skip_token_ids, concurrency, timeout)
-            run = [server.client.address.base, server.dialect.extras, model, raw, settings]
-            server.memory = out.journal("sample", run)
-            result = sample_endpoint(server, asked, settings, raw, sources, progress, notice, template)
-        else:
-            bench = Workbench(
-                load_model(model, Runtime(backend, device, dtype, raw, trust_remote_code, template_args=template))
+            name = model or (earlier and earlier.model)
+            server = connect(endpoint, str(name), api_key, provider, not skip_token_ids, concurrency, timeout)
+            server.memory = out.journal("sample", [server.client.address.base, server.dialect.extras, name, run])
+            twice = (0 if own else REPEATS) if repeats is None else repeats
+            result = (
+                repeat_at_endpoint(server, earlier, progress)
+                if earlier
+                else sample_endpoint(server, asked, settings, raw, sources, progress, notice, template, twice, not own)
             )
-            doses = [vector.dose(kappa, layer, bench, allow_other_model) for vector in vectors]
-            run = [bench.model.signature, [*asked.values()], raw, template, settings, [dose.digest for dose in doses]]
+        else:
+            loaded = load_model(
+                str(model), Runtime(backend, device, dtype, raw, trust_remote_code, template_args=template)
+            )
+            doses = [vector.dose(kappa, layer, Workbench(loaded), allow_other_model) for vector in vectors]
+            run += [loaded.signature, [*asked.values()], template, [dose.digest for dose in doses]]
             journal = out.journal_if_possible("sample", run)
-            result = sample_locally(bench.model, asked, settings, doses, sources, progress, journal)
+            result = (
+                repeat_locally(loaded, earlier, seed, doses, progress, journal)
+                if earlier
+                else sample_locally(loaded, asked, settings, doses, sources, progress, journal)
+            )
     out.write(result, show_sample)

@@ -12,9 +12,9 @@ from dlm.alignment.pairing import Alignments
 from dlm.alignment.readers import pharaoh
 from dlm.alignment.schema import AlignedPair, ScoredLink, Step, arrow
 from dlm.cli.terminal import notice, number, plain, show, table
+from dlm.report.alignment_text import difference_rows, preference_of, remarks_on, warnings_of
 
 PAIRS_SHOWN, SHIFTS_SHOWN, STRONGEST_NAMED = 40, 8, 3
-NOTABLE_GAP = 0.003
 
 
 def show_pharaoh(result: AlignmentArtifact) -> None:
@@ -26,27 +26,37 @@ def show_pharaoh(result: AlignmentArtifact) -> None:
 def warn_of_alignment(result: AlignmentArtifact, given: Sequence[Alignments]) -> None:
     if filled := sum(step.origin == "filled" and isinstance(given[step.pair], list) for step in result.steps):
         notice(f"Warning: the list leaves out {filled} of the target's tokens; they are paired by position.")
-    gaps = [abs(step.integration_gap) for step in result.steps]
-    if max(gaps, default=0) > NOTABLE_GAP:
-        notice(f"Warning: on a very rough path, integrated gradients miss the change in score by {max(gaps):.3f}.")
+    for warning in warnings_of(result.steps):
+        notice(f"Warning: {warning}")
 
 
-def show_alignment(result: AlignmentArtifact) -> None:
+def show_alignment(result: AlignmentArtifact, in_full: bool = False) -> None:
     steps, linked = defaultdict(list), result.provenance.settings["encoder"].lower() != "none"
     for step in result.steps:
         steps[step.pair].append(step)
     for index, pair in enumerate(result.pairs[:PAIRS_SHOWN]):
-        if len(result.pairs) > 1:
-            show(Text(f"Pair {index + 1}", "bold"))
-        links = [link for link in result.word_links if link.pair == index]
-        show(*_texts(pair, links), *(_links(pair, links, len(result.pairs) > 1) if linked else ()), *_shifts(pair))
-        if steps[index] and (len(result.pairs) == 1 or steps[index][0].attribution):
-            show("", _steps(steps[index]), *_heat_map(pair, steps[index]))
+        links, lead = [link for link in result.word_links if link.pair == index], f"Pair {index + 1}. "
+        if heading := lead * (len(result.pairs) > 1) + (preference_of(pair) if pair.differences else ""):
+            show(plain(heading, "bold"))
+        show(*_differences(pair, steps[index]), *_texts(pair, links), *_shifts(pair), *remarks_on(pair))
+        if in_full or not pair.differences:
+            show(*(_links(pair, links, len(result.pairs) > 1) if linked else ()))
+            if steps[index] and (in_full or len(result.pairs) == 1):
+                show("", _steps(steps[index]), *_heat_map(pair, steps[index]))
         show("")
+    if not in_full and any(pair.differences for pair in result.pairs):
+        notice("--table shows every link and token.")
     if len(result.pairs) > PAIRS_SHOWN:
         show(f"The file holds all {len(result.pairs)} pairs.")
     if result.error_rate is not None:
         show(f"Alignment error rate: {result.error_rate:.2%}")
+
+
+def _differences(pair: AlignedPair, steps: Sequence[Step]) -> Iterator[RenderableType]:
+    rows = table(["nats", "for the"], "where", wraps=True)
+    for cells in difference_rows(pair, steps):
+        rows.add_row(*map(plain, cells))
+    yield from [rows, ""] if rows.row_count else []
 
 
 def _texts(pair: AlignedPair, links: Sequence[ScoredLink]) -> Iterator[RenderableType]:

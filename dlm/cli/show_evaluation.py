@@ -3,7 +3,7 @@
 from rich.table import Column, Table
 from rich.text import Text
 
-from dlm.cli.terminal import notice, plain, show, table
+from dlm.cli.terminal import plain, show, table
 from dlm.report.tables import EVALUATION_KEY, conclusion_of, evaluation_rows, setting_of
 from dlm.steering.artifacts import EvaluationArtifact
 
@@ -20,8 +20,6 @@ def show_evaluation(evaluation: EvaluationArtifact) -> None:
         for each in evaluation.conditions:
             replies.add_row(each.name, plain(_brief(each.replies[at])))
         show("", plain(_brief(prompt), "bold"), replies)
-    if left_out := evaluation.seen_prompts_left_out:
-        notice(f"Left out, since training or the sweep saw them: {left_out} prompts.")
 
 
 def _brief(text: str) -> str:

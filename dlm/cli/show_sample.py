@@ -1,20 +1,21 @@
 """A sample in the terminal."""
 
-from dlm.cli.terminal import plain, show, table
+from rich.padding import Padding
+from rich.text import Text
+
+from dlm.cli.terminal import plain, show
 from dlm.verification.artifacts import SampleArtifact
 
-REPLIES_SHOWN = 40
+REPLIES_SHOWN, PROMPT_CHARACTERS = 40, 300
 
 
 def show_sample(sample: SampleArtifact) -> None:
+    for record in sample.records[:REPLIES_SHOWN]:
+        prompt = " ".join(record.question.split())
+        cut = prompt if len(prompt) <= PROMPT_CHARACTERS else f"… {prompt[-PROMPT_CHARACTERS:]}"
+        reply = Text("\n").join(map(plain, record.text.strip("\n").expandtabs(4).split("\n")))
+        show(plain(f"> {cut}", "bold"), Padding(reply, (0, 0, 0, 2), expand=False), "")
     tokens = [token for record in sample.records for token in record.tokens]
-    if len(sample.records) == 1:
-        show(*sample.records[0].text.split("\n"), "")
-    else:
-        rows = table(["#", "tokens"], "reply")
-        for number, record in enumerate(sample.records[:REPLIES_SHOWN], 1):
-            count = len(record.tokens) or record.completion_tokens or "-"
-            rows.add_row(str(number), str(count), plain(" ".join(record.text.split())))
-        show(rows, "")
     scored, with_ids = (sum(getattr(token, name) is not None for token in tokens) for name in ("logprob", "id"))
-    show(f"Replies: {len(sample.records)}. Tokens with log-probabilities: {scored}; with ids: {with_ids}.")
+    hidden = f", of which the first {REPLIES_SHOWN} are shown" * (len(sample.records) > REPLIES_SHOWN)
+    show(f"Replies: {len(sample.records)}{hidden}. Tokens with log-probabilities: {scored}; with ids: {with_ids}.")

@@ -1,7 +1,7 @@
 """A study in the terminal."""
 
 from dlm.cli.terminal import notice, plain, show, table
-from dlm.report.tables import STUDY_COLUMNS, fit_lines, study_rows
+from dlm.report.tables import STUDY_COLUMNS, STUDY_KEY, fit_lines, study_rows
 from dlm.studies.artifacts import StudyArtifact
 from dlm.studies.jobs import Outcome
 
@@ -17,4 +17,4 @@ def show_study(study: StudyArtifact) -> None:
     rows = table(STUDY_COLUMNS)
     for row in study_rows(study):
         rows.add_row(*map(plain, row))
-    show(rows, *fit_lines(study))
+    show(rows, plain(STUDY_KEY, "dim"), *fit_lines(study))

@@ -9,20 +9,16 @@ from rich.text import Text
 
 from dlm.checkpoints.tokenizer import Tokenizer
 from dlm.cli.terminal import notice, number, plain, show, table
-from dlm.report.tables import held_out_line, training_line
+from dlm.report.vector_text import outcome_of, training_line, warnings_of
 from dlm.steering.artifacts import VectorArtifact
 from dlm.steering.pairs import Pair
 from dlm.steering.pooling import Pooling, pooled_sides
 
 DISSENTERS_SHOWN = 10
-LARGE_LENGTH_GAP = 5
 
 
 def show_vector(vector: VectorArtifact, pairs: Sequence[Pair] = ()) -> None:
-    if check := vector.held_out:
-        show(plain(held_out_line(check), "bold"))
-        if not check.helps:
-            show("Try more pairs that all show the one trait." if vector.training else "Try --method train.")
+    show(plain(outcome_of(vector), "bold"))
     if vector.training:
         show(f"{vector.tag}: {training_line(vector)}")
     else:
@@ -47,19 +43,10 @@ def _show_agreement(vector: VectorArtifact, pairs: Sequence[Pair]) -> None:
     if vector.swing_by_layer:
         swings = ", ".join(f"{layer}: {swing:.2f}" for layer, swing in vector.swing_by_layer.items())
         show(f"Swing in the trait at equal cost, by layer: {swings}")
-    if same := vector.same_difference:
-        notice(
-            f"Every pair differs in the same way, {same[0][:40]!r} against {same[1][:40]!r}, so the vector may be "
-            "those words and no trait. Vary the wording."
-        )
-    if vector.unstable_layers:
-        notice(f"Left out, since their sign is unstable: layers {', '.join(map(str, vector.unstable_layers))}.")
+    for warning in warnings_of(vector):
+        notice(warning)
     if vector.sink_pairs and pairs:
-        first = pairs[vector.sink_pairs[0]].source
-        notice(f"Left out where a reply is only attention sinks: {len(vector.sink_pairs)} pairs. The first: {first}.")
-    if abs(gap := vector.length_gap or 0) >= LARGE_LENGTH_GAP:
-        side = "longer" if gap > 0 else "shorter"
-        notice(f"Chosen replies are {abs(gap):.0f} tokens {side} on average, so the vector may steer length too.")
+        notice(f"The first pair that was left out: {pairs[vector.sink_pairs[0]].source}.")
 
 
 def show_pooled(tokenizer: Tokenizer, pairs: Sequence[Pair], pooling: Pooling) -> None:

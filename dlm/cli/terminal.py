@@ -23,10 +23,10 @@ def notice(message: str) -> None:
     print(one_line(message), file=sys.stderr)
 
 
-def table(numbers: Iterable[str], text: str | None = None) -> Table:
+def table(numbers: Iterable[str], text: str | None = None, wraps: bool = False) -> Table:
     """Right-aligned columns, and a last one for text that takes the room left."""
     columns = [Column(header, justify="right", no_wrap=True) for header in numbers]
-    columns += [Column(text, no_wrap=True, ratio=1)] if text else []
+    columns += [Column(text, no_wrap=not wraps, ratio=1)] if text else []
     return Table(
         *columns,
         box=box.SIMPLE_HEAD,

@@ -11,9 +11,13 @@ EXIT_CODES = {"PASS": 0, "LIKELY PASS": 0, "UNCERTAIN": 4, "LIKELY FAIL": 3, "FA
 
 
 def verify(
-    replies: Annotated[Path | None, typer.Argument(metavar="FILE", help="A sample, or a traffic log.")] = None,
+    files: Annotated[list[Path] | None, typer.Argument(metavar="FILE", help="A sample, or a traffic log.")] = None,
     file: Annotated[Path | None, typer.Option("--file", "-f", metavar="FILE", help="The same, as a flag.")] = None,
     model: options.Model = None,
+    against: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="EARLIER...", help="Earlier samples or logs of the same requests, in place of a model."),
+    ] = None,
     verifier_endpoint: Annotated[str | None, typer.Option(metavar="URL", help="A server that you trust.")] = None,
     verifier_model: Annotated[str | None, typer.Option(metavar="NAME", help="Its name for the model.")] = None,
     verifier_api_key: Annotated[
@@ -50,8 +54,16 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Tell whether a model, and a vector, wrote the replies. Exits 0 on a pass, 3 on a fail, 4 if uncertain."""
-    options.exactly_one({"FILE": replies, "--file": file})
-    options.exactly_one({"--model": model, "--verifier-endpoint": verifier_endpoint})
+    # A shell turns `--against old/*.json` into one value and more arguments.
+    if not (named := [*filter(None, [file]), *(files or [])]):
+        raise typer.BadParameter("give FILE or --file")
+    replies, *more = named
+    if more and not against:
+        raise typer.BadParameter("give one FILE; `cat` joins several logs")
+    earlier = [*(against or []), *more]
+    options.exactly_one({"--model": model, "--verifier-endpoint": verifier_endpoint, "--against": against})
+    for flag, given in {"--suspect": suspect, "--expect": expect != "full", "--limit": limit}.items():
+        options.at_most_one({"--against": against, flag: given})
     remote = {"--verifier-model": verifier_model, "--verifier-api-key": verifier_api_key}
     options.only_with(
         "--verifier-endpoint", verifier_endpoint, remote | {"--tokenizer": tokenizer, "--baseline": baseline}
@@ -65,22 +77,24 @@ def verify(
     from dlm.cli.show_verdict import show_verdict
     from dlm.endpoints.connect import connect
     from dlm.engine.model import Runtime
-    from dlm.steering.jobs.vectors import VectorFile
+    from dlm.steering.jobs.adapters import read_steering
     from dlm.steering.jobs.workbench import Workbench
     from dlm.verification.audit import VerifySettings
     from dlm.verification.jobs.referees import LocalReferee, RemoteReferee
-    from dlm.verification.jobs.verify import run_verify
+    from dlm.verification.jobs.verify import run_comparison, run_verify
     from dlm.verification.readers import read_traffic
 
-    out = Output(output, as_json, [replies, file, baseline, *(steer or [])])
-    traffic = read_traffic(str(replies or file), limit, seed)
-    vectors = [VectorFile.read(path) for path in steer or []]
+    out = Output(output, as_json, [replies, baseline, *earlier, *(steer or [])])
+    traffic = read_traffic(str(replies), limit, seed)
+    vectors = [read_steering(path) for path in steer or []]
     runtime = Runtime(backend, device, dtype, trust_remote_code=trust_remote_code)
     settings = VerifySettings(
         expect=expect, suspect=suspect, text_only_matching=text_only_matching, strict_text_matching=strict_text_matching
     )
     with progress_bar() as progress:
-        if model is not None:
+        if earlier:
+            verdict = run_comparison(traffic, map(read_traffic, earlier))
+        elif model is not None:
             local = LocalReferee(model, runtime)
             doses = [vector.dose(kappa, layer, Workbench(local.model()), allow_other_model) for vector in vectors]
             run = [

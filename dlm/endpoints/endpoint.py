@@ -28,15 +28,20 @@ class Endpoint:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def ask(
-        self, route: str, wanted: dict[str, Any], read: Callable[[dict[str, Any], dict[str, Any]], Result]
+        self,
+        route: str,
+        wanted: dict[str, Any],
+        read: Callable[[dict[str, Any], dict[str, Any]], Result],
+        repeat: int = 0,
     ) -> Result:
         """What `read` makes of the request that was really sent and its reply. A reply it refuses is not kept."""
-        if self.memory and (known := self.memory.get([route, wanted])):
+        question = [route, wanted, repeat]
+        if self.memory and (known := self.memory.get(question)):
             return read(known["request"], known["response"])
         sent, response = self._negotiate(route, {"model": self.model} | wanted)
         result = read(sent, response)
         if self.memory:
-            self.memory.put([route, wanted], {"request": sent, "response": response})
+            self.memory.put(question, {"request": sent, "response": response})
         return result
 
     def each(self, work: Callable[[Item], Result], items: Sequence[Item], done: Callable[[int], None]) -> list[Result]:

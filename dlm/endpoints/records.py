@@ -121,6 +121,14 @@ class Record(Value):
         return {name: self.request[name] for name in names if self.request.get(name) is not None}
 
     @property
+    def question(self) -> str:
+        """The last turn of the prompt, to show."""
+        last = self.prompt[-1] if isinstance(self.prompt, list) and self.prompt else self.prompt
+        content = last.get("content") if isinstance(last, dict) else self.prompt
+        parts = content if isinstance(content, list) else [content or ""]
+        return " ".join(str(part.get("text", "") if isinstance(part, dict) else part) for part in parts)
+
+    @property
     def prompt(self) -> Any:
         return self.request.get("messages") or self.request.get("prompt")
 

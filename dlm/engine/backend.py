@@ -34,6 +34,9 @@ class Ops(Protocol):
     def add(self, hidden: Array, shift: Array) -> Array:
         """The sum, in the dtype and on the device of `hidden`."""
 
+    def project(self, inputs: Array, matrix: Array) -> Array:
+        """`inputs @ matrix`, in float32."""
+
     def rows(self, array: Array, indices: Ints | Array) -> Array:
         """`array[indices]`, on whichever device the array lies."""
 

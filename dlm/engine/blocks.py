@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dlm.engine.backend import Array, Cache, Ops, Taps
 
-Block = Callable[[], Any]
-"""Runs a block on the inputs that the model gave it."""
+Block: TypeAlias = "partial[Any]"
+"""Runs a block, or a part of one, on the inputs that the model gave it."""
 
 Hook = Callable[[Any, Callable[[Block], Any]], Callable[[], None]]
 """Has a function stand in for a block's call, and returns how to undo that. Each framework has one."""
@@ -37,7 +37,7 @@ class HookedBackend(ABC):
     def __init__(self, blocks: Sequence[Any], hook: Hook) -> None:
         self._around: Callable[[int, Block], Any] = lambda layer, block: block()
         self._extra_outputs: dict[int, int] = {}
-        self._depth = len(blocks)
+        self._depth, self.blocks, self.hook = len(blocks), blocks, hook
         for layer, block in enumerate(blocks):
             hook(block, partial(self._call_block, layer))
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dlm.checkpoints.checkpoint import Checkpoint, find_checkpoint
+from dlm.checkpoints.checkpoint import Checkpoint, find_model
 from dlm.checkpoints.loading import load_config, load_tokenizer, loading
 from dlm.checkpoints.templates import opening_of
 from dlm.checkpoints.tensors import item_size
 from dlm.checkpoints.tokenizer import NEUTRAL_REQUEST, Tokenizer
+from dlm.engine.adapted import attach
 from dlm.engine.generation import generate
 from dlm.engine.model import Model, Runtime, Shape
 from dlm.engine.placement import Placement
@@ -27,7 +28,7 @@ OPENING_TOKENS = 4
 
 def load_model(name: str, runtime: Runtime | None = None) -> Model:
     runtime = runtime or Runtime()
-    checkpoint = find_checkpoint(name, code=runtime.trust_remote_code)
+    checkpoint = find_model(name, code=runtime.trust_remote_code)
     backend_name, backend_class = chosen_backend(runtime)
     hardware = backend_class.hardware(runtime.device)
     placement = Placement(checkpoint, runtime, hardware, runtime.dtype or hardware.dtype_for(checkpoint))
@@ -35,6 +36,8 @@ def load_model(name: str, runtime: Runtime | None = None) -> Model:
     with loading(name):
         tokenizer, shape = tokenizer_for(checkpoint, runtime), _shape(placement)
         backend = backend_class(placement)
+        if checkpoint.adapter:
+            attach(checkpoint.adapter, backend.blocks, backend.ops, backend.hook)
     model = self_checked(Model(backend, tokenizer, identity, shape, runtime, name, checkpoint.settings_hash))
     if not model.packs:
         model = replace(model, shape=replace(shape, state_bytes=_state_bytes(model)))
@@ -60,7 +63,7 @@ def _own_opening(model: Model) -> str:
 
 def tokenizer_of(name: str, runtime: Runtime) -> Tokenizer:
     """A model's tokenizer, without fetching its weights."""
-    checkpoint = find_checkpoint(name, weights=False, code=runtime.trust_remote_code)
+    checkpoint = find_model(name, weights=False, code=runtime.trust_remote_code)
     with loading(name):
         return tokenizer_for(checkpoint, runtime)
 

@@ -32,12 +32,26 @@ def audit_prompts() -> dict[str, Prompt]:
     return dict(_bundled("audit.txt").lines())
 
 
+def many_prompts() -> dict[str, Prompt]:
+    """Thousands, all different: every bundled request, and then each again with one of a few remarks."""
+    requests = [*audit_prompts().values(), *evaluation_prompts().values(), *training_prompts().values()]
+    requests += [*probes(chat=True).values(), *probes(chat=True, alt=True).values()]
+    remarks = ["", *(f"{line} " for _, line in _bundled("remarks.txt").lines())]
+    return {text: text for remark in remarks for request in requests if (text := f"{remark}{request}")}
+
+
 def training_prompts() -> dict[str, Prompt]:
     return dict(_bundled("training.txt").lines())
 
 
 def evaluation_prompts() -> dict[str, Prompt]:
     return dict(_bundled("evaluation.txt").lines())
+
+
+def passages() -> dict[str, list[str]]:
+    """Prose and code, by kind."""
+    records = [record for _, record in _bundled("passages.jsonl").records()]
+    return {kind: [each["text"] for each in records if each["kind"] == kind] for kind in ("prose", "code")}
 
 
 def question_source() -> Source:

@@ -1,6 +1,7 @@
 """Gathering artifacts from files and folders."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from dlm.report.kinds import KINDS
 from dlm.steering.artifacts import SweepArtifact
 from dlm.studies.artifacts import StudyArtifact
 from dlm.studies.schema import Curve
+from dlm.verification.artifacts import SampleArtifact
 
 
 @dataclass
@@ -31,6 +33,17 @@ class Collection:
             elif isinstance(artifact, SweepArtifact) and artifact.curve:
                 curves.append(Curve.of(artifact))
         return list({(curve.tag, curve.kappa_tau2): curve for curve in curves}.values())
+
+    @property
+    def replies_by_prompt(self) -> dict[str, dict[str, str]]:
+        """For each prompt that several samples answer, each one's first reply, under what sets it apart."""
+        replies: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for name, sample in self.artifacts:
+            for record in sample.records if isinstance(sample, SampleArtifact) else []:
+                is_prompted = (record.request.get("messages") or [{}])[0].get("role") == "system"
+                how = ["steered"] * bool(sample.provenance.settings.get("steer")) + ["system prompt"] * is_prompted
+                replies[record.question].setdefault(name + (f" ({', '.join(how)})" if how else ""), record.text)
+        return {prompt: found for prompt, found in replies.items() if len(found) > 1}
 
 
 def collect(paths: Iterable[Path], skipped: Callable[[str], None] = lambda message: None) -> Collection:

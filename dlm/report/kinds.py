@@ -7,9 +7,9 @@ from dlm.verification.artifacts import SampleArtifact, VerdictArtifact
 
 KINDS = (
     EvaluationArtifact,
+    VerdictArtifact,
     StudyArtifact,
     SweepArtifact,
-    VerdictArtifact,
     AlignmentArtifact,
     VectorArtifact,
     SampleArtifact,

@@ -15,8 +15,9 @@ from matplotlib.figure import Figure, FigureBase
 from dlm.alignment.artifacts import AlignmentArtifact
 from dlm.errors import DlmError
 from dlm.files.envelope import Artifact
-from dlm.report import tables
+from dlm.report import alignment_text, sweep_text, tables, vector_text, verdict_text
 from dlm.report.collection import Collection
+from dlm.report.conclusions import conclusion_of
 from dlm.report.steering_figures import draw_evaluation, draw_scaling, draw_sweep
 from dlm.report.text_figures import draw_alignment, draw_verdict, heat_of
 from dlm.steering.artifacts import EvaluationArtifact, SweepArtifact
@@ -53,7 +54,14 @@ def render_page(collection: Collection) -> bytes:
     )
     page = environment.get_template("page.html").render(
         collection=collection,
+        conclusions=[conclusion_of(artifact) for _, artifact in collection.artifacts],
+        side_by_side=collection.replies_by_prompt,
         tables=tables,
+        sweep_text=sweep_text,
+        alignment_text=alignment_text,
+        vector_text=vector_text,
+        verdict_text=verdict_text,
+        zip=zip,
         most=MOST_ON_A_PAGE,
         heat_of=heat_of,
         replies=lambda verdict: [list(group) for _, group in groupby(verdict.positions, lambda p: p.record)],

@@ -9,6 +9,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from dlm.report.sweep_text import trait_name
 from dlm.report.tables import EVALUATION_MEASURES
 from dlm.steering.artifacts import EvaluationArtifact, SweepArtifact
 from dlm.steering.schema import PUBLISHED_KAPPAS
@@ -58,20 +59,20 @@ def draw_sweep(figure: FigureBase, sweep: SweepArtifact) -> None:
     fluency.plot(kappas, [point.nll for point in sweep.curve], "o-", markersize=3)
     low, high = np.array([point.nll_interval for point in sweep.curve], float).T
     fluency.fill_between(kappas, low, high, alpha=0.2, label="95% interval")
-    fluency.axhline(sweep.curve[0].nll + math.log(2), color="0.5", linestyle=":", label="τ = 2")
-    fluency.set_ylabel("NLL")
+    fluency.axhline(sweep.curve[0].nll + math.log(2), color="0.5", linestyle=":", label="perplexity doubled")
+    fluency.set_ylabel("surprise, nats a token")
     if judged:
         panels[1].plot(kappas, np.array([point.tone for point in sweep.curve], float), "o-", color="C2", markersize=3)
-        panels[1].set_ylabel("tone")
+        panels[1].set_ylabel(trait_name(sweep))
         if sweep.prompted:
             panels[1].axhline(sweep.prompted.tone, color="C4", linestyle="-.", label="system prompt")
     for axes in panels:
         named = axes is fluency
         if sweep.budget:
-            axes.axvline(sweep.budget.kappa, color="C3", label=f"budget ({sweep.budget.limited_by})" * named)
+            axes.axvline(sweep.budget.kappa, color="C3", label="budget" * named)
         if sweep.recommended:
             axes.axvline(sweep.recommended.kappa, color="C1", linestyle="--", label="recommended" * named)
-    panels[-1].set_xlabel(f"strength κ (s = {sweep.scale_clean:.4g})")
+    panels[-1].set_xlabel("strength κ")
     if kappas[-1] > 4:
         fluency.set_xscale("symlog", linthresh=1)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")

@@ -3,11 +3,15 @@
 import textwrap
 from collections.abc import Sequence
 
-from dlm.steering.artifacts import EvaluationArtifact, VectorArtifact
-from dlm.steering.schema import Direction, Estimate, HeldOut
+from dlm.steering.artifacts import EvaluationArtifact
+from dlm.steering.schema import Direction, Estimate
 from dlm.studies.artifacts import StudyArtifact
 
 STUDY_COLUMNS = ("model", "layer", "s", "boundary", "κ", "ρ_sem", "shuffled/random")
+STUDY_KEY = (
+    "s is the length of a typical hidden state. The boundary is the vector's length at which perplexity doubles, and κ "
+    "is that over s. ρ_sem is the trait's boundary over that of random directions. In brackets, 95% intervals."
+)
 EVALUATION_MEASURES = {
     "trait": ".2f",
     "damage": ".2f",
@@ -29,22 +33,6 @@ def layers_of(directions: Sequence[Direction]) -> str:
     return f"layer{'s' * (len(layers) > 1)} {', '.join(map(str, layers))}"
 
 
-def held_out_line(check: HeldOut) -> str:
-    away = "" if check.away_accuracy is None else f", and {check.away_accuracy:.0%} when steered away"
-    return (
-        f"The vector {'works' if check.helps else 'does nothing'} on {check.pairs} held-out pairs: the steered model "
-        f"prefers the chosen side in {check.accuracy:.0%}, against {check.plain_accuracy:.0%} unsteered{away}."
-    )
-
-
-def training_line(vector: VectorArtifact) -> str:
-    assert vector.training
-    return (
-        f"Trained at {layers_of(vector.directions)}, to κ = {vector.training.kappa:.3g}. In {vector.training.steps} "
-        f"steps the held-out loss fell from {vector.training.plain_loss:.3g} to {vector.training.loss:.3g}."
-    )
-
-
 def conclusion_of(evaluation: EvaluationArtifact) -> str:
     return f"{evaluation.conclusion.capitalize()}: {evaluation.reason}."
 
@@ -52,7 +40,9 @@ def conclusion_of(evaluation: EvaluationArtifact) -> str:
 def setting_of(evaluation: EvaluationArtifact) -> str:
     strength = "as it was exported" if evaluation.kappa is None else f"at κ = {evaluation.kappa:.3g}"
     rival = f' The prompt is "{textwrap.shorten(evaluation.instruction, 80)}"' if evaluation.instruction else ""
-    return f"The vector {strength}, on {len(evaluation.prompts)} unseen prompts.{rival}"
+    seen = evaluation.seen_prompts_left_out
+    left_out = f" ({seen} more were left out, since training or the sweep saw them)" if seen else ""
+    return f"The vector {strength}, on {len(evaluation.prompts)} unseen prompts{left_out}.{rival}"
 
 
 def evaluation_rows(evaluation: EvaluationArtifact) -> list[tuple[str, ...]]:

@@ -1,6 +1,8 @@
 """Figures of verdicts and alignments."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 import numpy as np
 from matplotlib import colormaps
@@ -14,6 +16,7 @@ from dlm.verification.schema import Position
 LINE_CHARACTERS, REPLY_LINES, MOST_LABELS = 72, 8, 40
 # A gap of this many times the honest noise gets the darkest shade.
 DARKEST = 8
+BAND_MARKS = {"PASS": ("tab:green", "o"), "UNCERTAIN": ("tab:orange", "s"), "FAIL": ("tab:red", "X")}
 
 
 def heat_of(position: Position, verdict: VerdictArtifact) -> float:
@@ -21,6 +24,9 @@ def heat_of(position: Position, verdict: VerdictArtifact) -> float:
 
 
 def draw_verdict(figure: FigureBase, verdict: VerdictArtifact, with_reply: bool = True) -> None:
+    if len(verdict.history) > 1 or not verdict.n_compared:
+        draw_history(figure, verdict) if verdict.history else _draw_surprise(figure, verdict)
+        return
     panels = figure.subplots(1 + with_reply, squeeze=False, height_ratios=[3, 1][: 1 + with_reply])[:, 0]
     both = [p for p in verdict.positions if p.reported is not None and p.recomputed is not None]
     points = np.array([(p.recomputed, p.reported, heat_of(p, verdict)) for p in both], float).reshape(-1, 3)
@@ -33,6 +39,34 @@ def draw_verdict(figure: FigureBase, verdict: VerdictArtifact, with_reply: bool 
     panels[0].set(xlabel="recomputed log-probability", ylabel="reported log-probability", title=title)
     if with_reply:
         _draw_reply(panels[1], verdict)
+
+
+def draw_history(figure: FigureBase, verdict: VerdictArtifact) -> None:
+    axes, history = figure.subplots(), verdict.history
+    by_gap, is_dated = all(each.gap is not None for each in history), all(each.created for each in history)
+    times = [datetime.fromtimestamp(each.created or 0, UTC) if is_dated else at for at, each in enumerate(history, 1)]
+    heights = [(each.gap if by_gap else each.parted) or 0 for each in history]
+    axes.plot(np.array(times), heights, color="0.7", zorder=1)
+    for label, (colour, marker) in BAND_MARKS.items():
+        if points := [(t, h) for t, h, each in zip(times, heights, history, strict=True) if label in each.verdict]:
+            axes.scatter(*zip(*points, strict=True), color=colour, marker=marker, label=label)
+    axes.tick_params("x", rotation=30)
+    axes.legend()
+    axes.set(
+        title="Each earlier sample against the newest",
+        xlabel="recorded (UTC)" if is_dated else "sample",
+        ylabel="gap in log-probabilities, nats" if by_gap else "share of greedy replies that differ",
+        ylim=(0, None),
+    )
+
+
+def _draw_surprise(figure: FigureBase, verdict: VerdictArtifact) -> None:
+    replies = defaultdict(list)
+    for position in verdict.positions:
+        replies[position.record + 1] += [] if position.recomputed is None else [-position.recomputed]
+    axes, means = figure.subplots(), {at: float(np.mean(found)) for at, found in replies.items() if found}
+    axes.scatter(list(means), list(means.values()), s=12)
+    axes.set(title=verdict.verdict, xlabel="reply", ylabel="the reference's surprise, nats a token", ylim=(0, None))
 
 
 def _draw_reply(axes: Axes, verdict: VerdictArtifact) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from dlm.checkpoints.checkpoint import find_checkpoint
+from dlm.checkpoints.checkpoint import find_model
 from dlm.datatypes import Progress, silent
 from dlm.engine.loading import load_model
 from dlm.engine.model import Runtime
@@ -115,7 +115,7 @@ def _stored(folder: Path, tag: str) -> SweepArtifact | None:
 
 
 def _curves(task: Task, progress: Progress) -> Iterator[Outcome]:
-    checkpoint = find_checkpoint(task.entry.checkpoint, code=task.runtime.trust_remote_code)
+    checkpoint = find_model(task.entry.checkpoint, code=task.runtime.trust_remote_code)
     shared = [
         checkpoint.fingerprint,
         checkpoint.settings_hash,

@@ -20,8 +20,11 @@ FOREIGN_SHRINKAGE = 0.075
 # Rounding shrinks them too, by this multiple of the squared noise.
 SHRINKAGE_BY_NOISE = 0.4
 COOLER_SHRINKAGE = -0.1
-# A greedy token misses if it trails the best by more than this many times the noise.
-GREEDY_MARGIN, HONEST_MISSES, FOREIGN_MISSES = 6, 0.01, 0.15
+# Noise on greedy decoding acts as a temperature. An honest server's is this multiple of the noise in nats, and another
+# model or 4-bit weights add about the second figure.
+HONEST_BLUR, FOREIGN_BLUR = 1.5, 0.5
+# This share of an honest server's tokens is excused, so that one that was rebuilt wrongly cannot decide.
+EXCUSED = 0.05
 # A writer may run cooler than it declares, to hide its excess surprise.
 SUSPECT_COOLING = (1.0, 0.85, 0.7, 0.5)
 # No token is taken as less likely than this, so that one that was rebuilt wrongly cannot decide.
@@ -40,7 +43,9 @@ class Emitted:
     """A colder or truncated sampler against the declared one."""
     expected_log_ratio: float
     """What foreign text of this length would score on average: the test's power."""
-    shows_a_penalty: bool
+    shows_a_penalty: bool = False
+    greedy_log_ratio: float = 0
+    """The part from greedy tokens, which a cooler sampler cannot imitate."""
 
     @property
     def log_ratio(self) -> float:
@@ -65,24 +70,36 @@ def emitted_test(evidence: Evidence, noise: float) -> Emitted | None:
         return None
     is_greedy, ratios = usable.temperature == 0, np.zeros(len(usable))
     greedy, sampled = usable[is_greedy], usable[~is_greedy]
-    misses = greedy.top[:, 0] - greedy.emitted > GREEDY_MARGIN * np.maximum(Noise(noise).at(greedy.context), 0.01)
-    per_miss, per_hit = math.log(FOREIGN_MISSES / HONEST_MISSES), math.log((1 - FOREIGN_MISSES) / (1 - HONEST_MISSES))
+    ratios[is_greedy], greedy_power = _greedy_ratios(greedy, noise)
 
     honest = 1 - min(SHRINKAGE_BY_NOISE * noise**2, 0.5)
     # The mass below the list is exact at temperature 1 and overstated under it, which can only acquit.
     with_rest = sampled.temperature <= 1
     own, foreign = (_Draws(sampled, share, with_rest) for share in (honest, honest - FOREIGN_SHRINKAGE))
     declared, cooler = (_Draws(sampled, share, np.zeros_like(with_rest)) for share in (1, 1 - COOLER_SHRINKAGE))
-    ratios[is_greedy], ratios[~is_greedy] = np.where(misses, per_miss, per_hit), foreign.drawn - own.drawn
+    ratios[~is_greedy] = foreign.drawn - own.drawn
     records, places = np.unique(usable.record, return_inverse=True)
     return Emitted(
         positions=len(usable),
         replies=dict(zip(records.tolist(), np.bincount(places, ratios).tolist(), strict=True)),
         cooler_log_ratio=float(cooler.drawn.sum() - declared.drawn.sum()),
-        expected_log_ratio=foreign.divergence(own)
-        + len(greedy) * (FOREIGN_MISSES * per_miss + (1 - FOREIGN_MISSES) * per_hit),
+        expected_log_ratio=foreign.divergence(own) + greedy_power,
         shows_a_penalty=is_hidden,
+        greedy_log_ratio=float(ratios[is_greedy].sum()),
     )
+
+
+def _greedy_ratios(greedy: Evidence, noise: float) -> tuple[Floats, float]:
+    """And their expected sum for foreign text. A token that any model would have chosen counts for nothing."""
+    blur = HONEST_BLUR * np.maximum(Noise(noise).at(greedy.context), 0.01)[:, None]
+    written = np.maximum(greedy.emitted, np.nanmin(greedy.top, axis=1, initial=0))
+    candidates = np.nan_to_num(np.column_stack([written, greedy.top]), nan=-1e6)
+    honest, foreign = (
+        scaled - np.logaddexp.reduce(scaled[:, 1:], axis=1, keepdims=True)
+        for scaled in (candidates / blur, candidates / np.hypot(blur, FOREIGN_BLUR))
+    )
+    ratios = foreign - np.logaddexp(math.log(1 - EXCUSED) + honest, math.log(EXCUSED) + foreign)
+    return ratios[:, 0], float(np.sum(np.exp(foreign[:, 1:]) * ratios[:, 1:]))
 
 
 def suspect_test(reference: Evidence, suspect: Evidence) -> float | None:

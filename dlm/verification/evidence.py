@@ -48,9 +48,12 @@ class Evidence:
     def __getitem__(self, rows: Ints | Flags | slice) -> "Evidence":
         return Evidence(*(getattr(self, column.name)[rows] for column in fields(self)))
 
-    def by_reply(self) -> dict[int, "Evidence"]:
+    def rows_by_reply(self) -> dict[int, slice]:
         starts = np.flatnonzero(np.diff(self.record, prepend=-1, append=-1)).tolist()
-        return {int(self.record[start]): self[start:end] for start, end in itertools.pairwise(starts)}
+        return {int(self.record[start]): slice(start, end) for start, end in itertools.pairwise(starts)}
+
+    def by_reply(self) -> dict[int, "Evidence"]:
+        return {record: self[rows] for record, rows in self.rows_by_reply().items()}
 
     def to_json(self) -> dict[str, Any]:
         """Exact, with its NaNs and infinities."""

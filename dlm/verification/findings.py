@@ -13,6 +13,7 @@ from dlm.verification.schema import Deployment
 
 OPENING_DOMINATES = 1.3
 PLACES_NAMED = 5
+MOST_WORTH_STATING = 0.5
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Context:
     suspect: str | None = None
     unread: Sequence[tuple[str, str]] = ()
     """The place of each entry that held no completion, and why."""
+    by_adapter: bool = False
 
     @property
     def set_aside(self) -> dict[str, list[str]]:
@@ -54,28 +56,31 @@ class Context:
 
 
 def findings_of(tests: Tests, context: Context) -> list[str]:
-    parts = (_of_steering, _of_values, _of_text, _of_records, _of_power)
+    parts = (_of_steering, _of_values, _of_text, of_share, _of_records, of_set_aside, _of_power)
     return [finding for part in parts for finding in part(tests, context)]
 
 
 def _of_steering(tests: Tests, context: Context) -> Iterator[str]:
     if tests.deployment:
-        yield _deployed(tests.deployment)
+        yield _deployed(tests.deployment, "adapter" if context.by_adapter else "vector")
     elif tests.steered:
         yield "Without log-probabilities from the server, the vector's strength cannot be measured."
 
 
-def _deployed(found: Deployment) -> str:
+def _deployed(found: Deployment, what: str) -> str:
     low, high = found.interval
     estimate = f"{found.applied_fraction:.2f} of the calibrated strength ({low:.2f} to {high:.2f})"
     side = "later" if found.layer_offset > 0 else "earlier"
+    hint = (
+        "Check the model's name in the request." if what == "adapter" else "llama.cpp drops a file that it cannot use."
+    )
     return {
-        "applied": f"The vector is applied, at {estimate}.",
-        "absent": f"The vector is absent: the server applies {estimate}. llama.cpp drops a file that it cannot use.",
-        "reversed": f"The vector is reversed: the server applies {estimate}.",
-        "mis-scaled": f"The vector is mis-scaled: the server applies {estimate}.",
-        "another layer": f"The vector is at another layer: {abs(found.layer_offset)} {side} than it was calibrated.",
-        "unresolved": f"The vector's strength is not settled. The best fit is {estimate}.",
+        "applied": f"The {what} is applied, at {estimate}.",
+        "absent": f"The {what} is absent: the server applies {estimate}. {hint}",
+        "reversed": f"The {what} is reversed: the server applies {estimate}.",
+        "mis-scaled": f"The {what} is mis-scaled: the server applies {estimate}.",
+        "another layer": f"The {what} is at another layer: {abs(found.layer_offset)} {side} than it was calibrated.",
+        "unresolved": f"The {what}'s strength is not settled. The best fit is {estimate}.",
     }[found.state]
 
 
@@ -85,9 +90,9 @@ def _of_values(tests: Tests, context: Context) -> Iterator[str]:
         yield f"The log-probabilities are temperature-scaled, by {paired.scaled_by:.2g}. That was undone."
     explained = tests.deployment is not None and tests.deployment.state not in ("applied", "unresolved")
     if paired and tests.accuses("paired") and not explained:
-        yield f"{_cause(paired, context)}: {_size(paired)}."
+        yield f"{_cause(paired, context)}: {size_of(paired)}."
     elif paired and context.full_noise and paired.gap > 1.2 * TOLERANCE * context.full_noise.level and not explained:
-        yield f"The weights look quantised, within what --expect {context.expect} allows: {_size(paired)}."
+        yield f"The weights look quantised, within what --expect {context.expect} allows: {size_of(paired)}."
     if extra:
         inserted = next((f' It added "{each.inserted[:200]}".' for each in context.replays if each.inserted), "")
         yield f"By its own count the server's prompt differs from the reference's by {extra:+d} tokens.{inserted}"
@@ -101,7 +106,7 @@ def _cause(paired: Paired, context: Context) -> str:
     if context.extra_prompt_tokens > 1 or (context.extra_prompt_tokens and not beyond_quantising):
         return "A hidden system prompt or another template is likely"
     if odd and fine >= max(len(paired.replies) // 4, 1):
-        return f"Only {len(odd)} of the replies differ ({_listed(odd)}), as if another model served some requests"
+        return f"Only {len(odd)} of the replies differ, as if another model served some requests"
     if paired.opening_ratio > OPENING_DOMINATES and not beyond_quantising:
         return "A hidden system prompt or another template is likely, as replies differ most where they open"
     if beyond_quantising:
@@ -113,7 +118,7 @@ def _listed(places: Sequence[str]) -> str:
     return ", ".join(places[:PLACES_NAMED]) + ", …" * (len(places) > PLACES_NAMED)
 
 
-def _size(paired: Paired) -> str:
+def size_of(paired: Paired) -> str:
     return (
         f"log-probabilities differ by {paired.gap:.2g} nats, "
         f"{paired.gap / paired.noise.level:.1f} times the honest noise of {paired.noise.level:.2g}"
@@ -131,8 +136,6 @@ def _of_text(tests: Tests, context: Context) -> Iterator[str]:
         )
     elif not tests.paired and tests.accuses("emitted"):
         yield "The tokens are too surprising for the reference: another model is likely, or a hotter sampler."
-    if tests.emitted and tests.accuses("emitted") and 0 < len(odd := tests.accused()) < len(tests.emitted.replies) / 2:
-        yield f"{len(odd)} of the replies stand out: {_listed(context.places(odd))}."
     if any(test and test.shows_a_penalty for test in (tests.paired, tests.emitted)):
         yield (
             "The server applies a repetition penalty that the requests did not ask for. Only the tokens that no "
@@ -157,6 +160,18 @@ def _of_records(tests: Tests, context: Context) -> Iterator[str]:
         yield f"The text of {undeclared} replies is untested: they declare no temperature, or follow a grammar."
     if tests.untested > tests.tokens / 2:
         yield f"Neither test could use {tests.untested} of the {tests.tokens} tokens, which is too many for a pass."
+
+
+def of_share(tests: Tests, context: Context) -> Iterator[str]:
+    odd, share = tests.accused(), tests.share
+    if share and odd and share.interval[1] < 1:
+        yield (
+            f"{len(odd)} of the replies stand out ({_listed(context.places(odd))}). Another model answered about "
+            f"{share.value:.0%} of the requests ({share.interval[0]:.0%} to {share.interval[1]:.0%})."
+        )
+
+
+def of_set_aside(tests: Tests, context: Context) -> Iterator[str]:
     for reason, places in context.set_aside.items():
         yield f"Set aside {len(places)} ({_listed(places)}): {reason}."
     if tests.leaves_too_much_out and tests.untested <= tests.tokens / 2:
@@ -170,16 +185,35 @@ def _of_power(tests: Tests, context: Context) -> Iterator[str]:
         yield (
             f"Too little evidence: about {needed} more tokens would settle it."
             if needed
-            else "More tokens like these would not settle it. Sample with log-probabilities and a declared temperature."
+            else "More tokens like these would not settle it. Record a default `dlm sample`, and verify that."
         )
     if "PASS" not in band:
         return
+    yield from of_limits(tests, context)
+    if not tests.emitted or tests.emitted.expected_log_ratio < BENEFIT_OF_THE_DOUBT:
+        yield "There was too little testable text to rule out another model writing while this one scores it."
+    if tests.suspect is None and not tests.is_cleared_by_greedy_text:
+        yield "This cannot exclude a smaller model that writes at a lower temperature; name one with --suspect."
+
+
+def of_limits(tests: Tests, context: Context) -> Iterator[str]:
+    """What a pass leaves open."""
     if tests.paired:
         tolerated = TOLERANCE * tests.paired.noise.level
         yield f"This cannot rule out changes under {tolerated:.2g} nats, which pass as noise."
+    elif tests.is_cleared_by_greedy_text:
+        yield "Greedy text cannot rule out 8-bit weights, or a change of prompt that the model hardly heeds."
     else:
-        yield "Text alone cannot rule out quantised weights or a hidden system prompt."
-    if not tests.emitted or tests.emitted.expected_log_ratio < BENEFIT_OF_THE_DOUBT:
-        yield "There was too little testable text to rule out another model writing while this one scores it."
-    if tests.suspect is None:
-        yield "This cannot exclude a smaller model that writes at a lower temperature; name one with --suspect."
+        yield "Sampled text alone cannot rule out quantised weights or a hidden system prompt."
+    if tests.share and (most := tests.share.interval[1]) < MOST_WORTH_STATING:
+        yield (
+            f"Up to {most:.{0 if most >= 0.1 else 1}%} of the requests could have gone to another model unseen. "
+            "To lower that, use `dlm sample --rule-out`."
+        )
+    else:
+        yield "These replies are too few or too short to show whether only some requests go to another model."
+    if all(each.record.place.startswith("record") for each in context.replays):
+        yield (
+            "A server that recognises an audit could answer these requests honestly, and others not. "
+            "To rule that out, verify a log of your application's own traffic."
+        )

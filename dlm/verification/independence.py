@@ -36,6 +36,16 @@ def with_independent_draws(evidence: Evidence, replays: Sequence[Replay]) -> Evi
     return replace(evidence, is_draw=is_draw)
 
 
+def with_independent_replies(evidence: Evidence, replays: Sequence[Replay]) -> Evidence:
+    """For a test that takes each reply whole or not at all: of those that share a seed, the longest."""
+    longest = {}
+    for index in sorted(range(len(replays)), key=lambda at: len(replays[at].steps)):
+        record = replays[index].record
+        if not (record.is_constrained or record.unknown_settings):
+            longest[-1 - index if record.seed is None or record.temperature == 0 else record.seed] = index
+    return replace(evidence, is_draw=np.isin(evidence.record, [*longest.values()]).astype(int))
+
+
 def _contexts(replay: Replay) -> list[int]:
     """For each step, a hash of all the tokens up to and with its own."""
     hashes = [hash((str(replay.record.prompt), str(replay.prompt_ids)))]

@@ -1,18 +1,17 @@
 """The paired test: are the reported log-probabilities those of the reference, within honest noise?"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import log_ndtr, logsumexp
 
-from dlm.datatypes import Floats
+from dlm.datatypes import Flags, Floats
 from dlm.verification.emitted import log_normaliser
 from dlm.verification.evidence import Evidence
 from dlm.verification.noise import Noise, centred, gaps
-from dlm.verification.penalties import fresh_logprobs
+from dlm.verification.penalties import comparable, fresh_logprobs
 
 # Another honest implementation may be this much noisier than the one that was measured.
 TOLERANCE = 1.25
@@ -58,13 +57,13 @@ class Paired:
     whole: Window
     opening: Window
     replies: dict[int, Window]
-    scaled_by: float | None
-    """The temperature that the server's log-probabilities turned out to be divided by."""
     reported: Floats
-    """The reported log-probabilities with that scaling undone."""
-    unplaced: list[int]
+    """The reported log-probabilities, with any temperature undone."""
+    scaled_by: float | None = None
+    """The temperature that the server's log-probabilities turned out to be divided by."""
+    unplaced: Sequence[int] = ()
     """Replies whose log-probabilities differ, and may do so because of their own penalty or grammar."""
-    shows_a_penalty: bool
+    shows_a_penalty: bool = False
 
     @property
     def positions(self) -> int:
@@ -87,26 +86,30 @@ class Paired:
 
 def paired_test(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> Paired | None:
     reported, scaled_by = _unscaled(evidence)
-    levels = noise.at(evidence.context)
-    reported, unplaced, is_penalised = _as_sampled(evidence, reported, TOLERANCE * levels)
+    reported, unplaced, is_penalised = _as_sampled(evidence, reported, TOLERANCE * noise.at(evidence.context))
+    paired = compared(replace(evidence, reported=reported), noise, longer_prompt)
+    if not (paired.positions or unplaced):
+        return None
+    return replace(paired, scaled_by=scaled_by, unplaced=unplaced, shows_a_penalty=is_penalised)
+
+
+def compared(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> Paired:
+    """The log-probabilities as they stand."""
+    reported, levels = evidence.reported, noise.at(evidence.context)
     found = gaps(reported, evidence.recomputed)
     known = np.isfinite(found)
-    if not (known.any() or unplaced):
-        return None
     weights = np.where(np.isfinite(reported - evidence.recomputed).sum(axis=1) > 1, 1.0, 0.5) * known
     tolerated = noise.level * LONGER_PROMPT_TOLERANCE if longer_prompt else levels * TOLERANCE
     excess = np.minimum(np.nan_to_num(found), CAP * levels) / tolerated
 
-    def window(rows: NDArray[Any], slack: float) -> Window:
+    def window(rows: Flags | slice, slack: float) -> Window:
         count = float(weights[rows].sum())
         return Window(float(excess[rows] @ weights[rows]) / max(count, 0.5) / slack, count, noise.positions)
 
-    starts = np.flatnonzero(np.diff(evidence.record, prepend=-1))
-    by_reply = np.split(np.arange(len(evidence)), starts[1:])
-    replies = {int(evidence.record[rows[0]]): window(rows, REPLY_TOLERANCE) for rows in by_reply}
+    replies = {record: window(rows, REPLY_TOLERANCE) for record, rows in evidence.rows_by_reply().items()}
     opening = window(evidence.step < OPENING_STEPS, OPENING_TOLERANCE)
     felt = replace(noise, level=_mean(levels[known]))
-    return Paired(found, felt, window(known, 1), opening, replies, scaled_by, reported, unplaced, is_penalised)
+    return Paired(found, felt, window(known, 1), opening, replies, reported)
 
 
 def _as_sampled(evidence: Evidence, reported: Floats, tolerated: Floats) -> tuple[Floats, list[int], bool]:
@@ -116,8 +119,7 @@ def _as_sampled(evidence: Evidence, reported: Floats, tolerated: Floats) -> tupl
     """
     fresh, is_altered = fresh_logprobs(evidence, reported), (evidence.is_penalised | evidence.is_constrained) > 0
     # A grammar only takes tokens away, and the rest move together.
-    is_placed = np.isfinite(reported - evidence.recomputed) & (evidence.ages > 0)
-    allowed = np.where(is_placed & (is_placed.sum(axis=1, keepdims=True) > 1), reported, np.nan)
+    allowed = comparable(evidence, reported, evidence.ages > 0)
     unmoved = np.where(evidence.is_penalised[:, None], fresh, allowed)
     raw_excess, unmoved_excess, fresh_excess = (
         gaps(each, evidence.recomputed) / tolerated for each in (reported, unmoved, fresh)

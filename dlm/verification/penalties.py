@@ -21,9 +21,14 @@ LEAST_FRESH_MASS = 0.02
 
 
 def fresh_logprobs(evidence: Evidence, reported: Floats) -> Floats:
-    """The reported log-probabilities that no penalty can have moved against each other. It takes two."""
-    is_fresh = np.isinf(evidence.ages) & np.isfinite(reported - evidence.recomputed)
-    return np.where(is_fresh & (is_fresh.sum(axis=1, keepdims=True) > 1), reported, np.nan)
+    """The reported log-probabilities that no penalty can have moved against each other."""
+    return comparable(evidence, reported, np.isinf(evidence.ages))
+
+
+def comparable(evidence: Evidence, reported: Floats, is_wanted: Flags) -> Floats:
+    """The wanted log-probabilities, at the positions that have two or more of them."""
+    is_kept = is_wanted & np.isfinite(reported - evidence.recomputed)
+    return np.where(is_kept & (is_kept.sum(axis=1, keepdims=True) > 1), reported, np.nan)
 
 
 def given_a_fresh_token(evidence: Evidence, rows: Flags) -> Evidence:

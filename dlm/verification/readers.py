@@ -32,6 +32,13 @@ class Traffic:
     unread: list[tuple[str, str]] = field(default_factory=list)
     """The place of each entry that holds no completion, and why."""
 
+    @property
+    def model(self) -> str:
+        """The one that all its requests name."""
+        if len(names := {str(record.request.get("model") or "") for record in self.records}) > 1 or "" in names:
+            raise DlmError(f"the requests of {self.source.name} do not all name one model", "Give it with -m")
+        return names.pop()
+
 
 def parse_traffic(source: Source) -> Traffic:
     if _KIND.search(source.text) and ('"provenance"' in source.text or '"request"' not in source.text):

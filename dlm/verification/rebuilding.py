@@ -53,6 +53,8 @@ def without_doubtful_mismatches(
     replays: Sequence[Replay], evidence: Evidence, noise: Noise
 ) -> tuple[list[Replay], Evidence, list[int]]:
     """And the indices of those replies, which count neither against the server nor for it."""
+    if not (any(each.doubt for each in replays) or (evidence.is_penalised | evidence.is_constrained).any()):
+        return list(replays), evidence, []
     paired, emitted = paired_test(evidence, noise), emitted_test(evidence, noise.level)
     unexplained = dict.fromkeys(paired.unplaced if paired else [], UNPLACED)
     for index, each in enumerate(replays):

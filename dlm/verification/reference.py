@@ -1,12 +1,14 @@
 """What a trusted copy of the model expects at each position of a reply."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
+from dlm.checkpoints.adapters import Adapter
 from dlm.datatypes import Floats, Ints, Progress, silent
+from dlm.engine.adapted import adapted
 from dlm.engine.backend import Array
 from dlm.engine.model import Model
 from dlm.engine.reading import read_distributions
@@ -43,16 +45,31 @@ class Reference(Protocol):
         """Each replay's index with its expectations, in any order."""
 
 
+@dataclass(frozen=True)
+class Steered:
+    """What the server is meant to apply."""
+
+    shifts: Mapping[int, Floats] = field(default_factory=dict)
+    adapters: Sequence[Adapter] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.shifts or self.adapters)
+
+    def changed(self, fraction: float, layers_later: int) -> "Steered":
+        shifts = {layer + layers_later: fraction * shift for layer, shift in self.shifts.items()}
+        return Steered(shifts, [adapter.times(fraction) for adapter in self.adapters])
+
+
 @dataclass
 class LocalReference:
     """Local weights: every position, in one pass."""
 
     model: Model
-    shifts: dict[int, Floats] = field(default_factory=dict)
+    steered: Steered = field(default_factory=Steered)
 
     def __post_init__(self) -> None:
         self.vocabulary = LocalVocabulary(self.model.tokenizer)
-        self._steering = Steering(self.shifts)
+        self.model, self._steering = adapted(self.model, self.steered.adapters), Steering(self.steered.shifts)
         self.signature = [self.model.signature, self._steering.digest]
 
     def require_room(self, replay: Replay) -> None:

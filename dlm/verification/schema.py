@@ -1,5 +1,6 @@
 """The contents of a verdict file. Each name here is a released key."""
 
+from datetime import UTC, datetime
 from typing import Literal
 
 from dlm.datatypes import Value
@@ -47,6 +48,28 @@ class Replies(Value):
     """By their place in the file."""
 
 
+class Share(Value):
+    value: float
+    interval: tuple[float, float]
+
+
+class Earlier(Value):
+    """How an earlier sample of the same requests compares with the new one."""
+
+    name: str
+    created: float | None
+    verdict: Band
+    gap: float | None
+    parted: float | None
+    """The share of the greedy replies whose text differs."""
+
+    @property
+    def dated(self) -> str:
+        return self.name + (
+            f" ({datetime.fromtimestamp(self.created, UTC):%Y-%m-%d %H:%M} UTC)" if self.created else ""
+        )
+
+
 class Verdict(Metrics):
     verdict: Band
     same_model_probability: float
@@ -60,4 +83,8 @@ class Verdict(Metrics):
     log_odds: dict[str, float]
     steering: Deployment | None
     replies: Replies | None = None
+    substituted_share: Share | None = None
+    """Of the replies that were tested, those that another model wrote."""
+    history: list[Earlier] = []
+    """Under `--against`, oldest first."""
     positions: list[Position]

@@ -8,7 +8,7 @@ import numpy as np
 from dlm.datatypes import Floats
 from dlm.verification.emitted import emitted_test, testable
 from dlm.verification.evidence import Evidence
-from dlm.verification.findings import Context, findings_of
+from dlm.verification.findings import Context
 from dlm.verification.noise import Noise
 from dlm.verification.odds import Tests, band_of
 from dlm.verification.paired import TOLERANCE, paired_test
@@ -29,7 +29,7 @@ def run_tests(evidence: Evidence, noise: Noise, longer_prompt: bool = False) -> 
     return Tests(len(evidence), paired, emitted_test(evidence, rounding), untested=untested)
 
 
-def verdict_of(tests: Tests, evidence: Evidence, noise: Noise, context: Context) -> Verdict:
+def verdict_of(tests: Tests, evidence: Evidence, noise: Noise, context: Context, findings: list[str]) -> Verdict:
     probability, paired = tests.probability(), tests.paired
     reported = paired.reported if paired else evidence.reported
     columns = (reported[:, 0], evidence.emitted, paired.gaps if paired else np.full(len(evidence), np.nan))
@@ -38,7 +38,7 @@ def verdict_of(tests: Tests, evidence: Evidence, noise: Noise, context: Context)
         **dict(logic_metrics(reported, evidence.recomputed)),
         verdict=band_of(probability),
         same_model_probability=probability,
-        findings=findings_of(tests, context),
+        findings=findings,
         tokens_needed=tests.tokens_needed() if band_of(probability) == "UNCERTAIN" else None,
         n_tokens=len(evidence),
         n_compared=paired.positions if paired else 0,
@@ -47,6 +47,7 @@ def verdict_of(tests: Tests, evidence: Evidence, noise: Noise, context: Context)
         noise_source=noise.source,
         log_odds={name: np.clip(odds, -1e6, 1e6) for name, odds in tests.accusations().items()},
         steering=tests.deployment,
+        substituted_share=tests.share,
         replies=Replies(
             read=len(context.replays) + len(context.unread),
             tested=len(np.unique(evidence.record)),

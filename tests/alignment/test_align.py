@@ -177,8 +177,8 @@ def test_own_gradients_agree_with_finite_differences(explainers, name, pair):
     target, contrast = (explainer.side(pair, text) for text in (pair.target, pair.contrast))
     both = Contrast(explainer.model, target, contrast, pair_tokens(target, contrast, "position"), "own")
     inputs, baseline = both.embeddings()
-    slopes = np.vecdot(both.gradients(list(both.partners)), inputs - baseline).sum(axis=1)
-    above, below = (np.subtract(*both.probabilities(share)) for share in (1.005, 0.995))
+    slopes = np.vecdot(both.gradients(list(both.partners))[0], inputs - baseline).sum(axis=1)
+    above, below = np.subtract(*both.probabilities([1.005, 0.995]))
     np.testing.assert_allclose(slopes, (above - below) / 0.01, atol=5e-3, rtol=0.03)
 
 
@@ -257,3 +257,33 @@ def test_two_samples_and_a_vector_join_the_chain(cli, checkpoint):
     assert shifts[0] > 0 > shifts[1]
     shown = cli(*arguments, "--attribute", "input_x_gradient").out
     assert all(words in shown for words in ("makes more likely", "most from", "→"))
+
+
+def test_text_that_attaches_to_its_prompt_is_scored_as_written(cli, jsonl):
+    cases = [
+        ("Is the shop open", "?", "."),
+        ("I borrowed my sister", "'s coat", "s coat"),
+        ("The sign was unbeliev", "able", "ing"),
+        ("我住在中", "国", "午"),
+        ("The manager said", "he left", "to go"),
+    ]
+    pairs = jsonl([dict(zip(("prompt", "target", "contrast"), case, strict=True)) for case in cases])
+    flags = ["align", "--pairs", pairs, "-m", "openai-community/gpt2", "--encoder", "none"]
+    result = cli(*flags, "--json").json
+    assert [pair["added_spaces"] for pair in result["pairs"]] == [[False, False]] * 4 + [[True, True]]
+    assert result["steps"][0]["probability"] == pytest.approx(0.117, abs=0.001)
+    printed = cli(*flags).out
+    assert printed.count("A space was put") == 1
+    assert "Pair 3. The model prefers the target" in printed
+
+
+def test_the_summary_finds_the_one_real_difference_and_adds_up(cli):
+    text = "Paris is the capital of {}. It lies on the Seine, and is known for its museums."
+    flags = ["align", text.format("Peru"), text.format("France"), "-m", "openai-community/gpt2", "--encoder", "none"]
+    lines = cli(*flags, "--attribute", "saliency").out.splitlines()
+    assert lines[0].startswith("The model prefers the contrast by")
+    assert '"Peru" against "France"; driven by' in lines[3]
+    assert len(lines) < 14 < len(cli(*flags, "--table").out.splitlines())
+    result = cli(*flags, "--json").json
+    whole = sum(np.log(step["probability"]) for step in result["steps"])
+    assert sum(each["target"]["logprob"] for each in result["pairs"][0]["differences"]) == pytest.approx(whole)

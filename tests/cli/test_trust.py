@@ -101,7 +101,7 @@ def test_a_user_s_text_stays_text(cli, checkpoint, jsonl):
     pairs = jsonl([{"prompt": LOUD, "chosen": "a", "rejected": "b"}])
     assert_inert(cli("extract", pairs, "-m", checkpoint(), "--dry-run").out)
     explained = ["-m", checkpoint(), "--encoder", "none", "--attribute", "saliency"]
-    assert_inert(cli("align", "ok", "no", "--prompt", LOUD, *explained, "--raw").out)
+    assert_inert(cli("align", "ok", "no", "--prompt", LOUD, *explained, "--raw", "--table").out)
     assert_inert(cli("align", LOUD, "plain", "--encoder", "none").out)
     assert_inert(cli("verify", LOUD, "-m", "./none").err)
     for usage in ([f"--{LOUD}"], [LOUD], ["export", "a", LOUD, "-o", "v.gguf"], ["sweep", "--trait", LOUD]):

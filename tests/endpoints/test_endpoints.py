@@ -65,7 +65,7 @@ def test_refused_fields_are_negotiated_once(cli, serve):
 
     server = serve(respond)
     records = cli(*sample(server, "--max-tokens", 7)).json["records"]
-    assert len(server.requests) == 32 + 3
+    assert len(server.requests) == 32 + 8 + 3
     assert (records[-1]["request"]["top_k"], records[-1]["request"]["max_completion_tokens"]) == (-1, 7)
 
 
@@ -166,7 +166,7 @@ def test_a_rerun_continues_and_a_finished_sample_is_never_reused(cli, serve):
     arguments = sample(server, "--concurrency", 1, "-o", "out.json")
     assert cli(*arguments).code == 1
     assert [len(path.read_text().splitlines()) for path in Path().glob("*.partial.jsonl")] == [10]
-    assert (len(cli(*arguments).json["records"]), len(server.requests)) == (32, 33)
+    assert (len(cli(*arguments).json["records"]), len(server.requests)) == (40, 41)
     assert [path.name for path in Path().iterdir()] == ["out.json"]
     cli(*arguments)
     assert len(server.requests) == 65

@@ -1,6 +1,7 @@
 """Reports, drawn from the stored example of each kind of artifact, which every release must open."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -75,6 +76,9 @@ def test_the_page_fits_a_phone_fetches_nothing_and_keeps_text_as_text(cli):
         page, fetched = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []
         page.on("request", lambda request: fetched.append(request.url))
         page.goto(Path("page.html").absolute().as_uri())
+        assert page.inner_text("body").startswith("dlm report\nConclusions\nVector or system prompt?")
+        assert not re.search(r"\b(nll|early_stops|kappa_tau2)\b", page.inner_text("body"))
+        page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
         for width in (1280, 375):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width

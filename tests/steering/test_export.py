@@ -39,7 +39,7 @@ def logprobs(cli, weights, *flags):
 
 def test_an_export_holds_the_recommended_strength_and_steers_the_same(cli, refused, checkpoint, sweep):
     assert (
-        cli("export", "sweep.json", "-o", "a b.gguf").out == "llama-server -m MODEL.gguf --control-vector 'a b.gguf'\n"
+        "llama-server -m llama.gguf --control-vector 'a b.gguf'\n" in cli("export", "sweep.json", "-o", "a b.gguf").out
     )
     reader, expected = (
         gguf.GGUFReader("a b.gguf"),

@@ -115,7 +115,7 @@ def test_replies_under_a_declared_penalty_are_tested(verify, real, other):
     cheat = verify(traffic(real) + penalised(other))
     assert (cheat.verdict, cheat.replies.accused) == ("FAIL", [f"line {line}" for line in range(9, 15)])
     assert "PASS" not in verify(traffic(real) + penalised(other, top=0)).verdict
-    assert [verify(penalised(model, None, 0)).verdict for model in (real, other)] == ["LIKELY PASS", "FAIL"]
+    assert [verify(penalised(model, None, 0)).verdict for model in (real, other)] == ["PASS", "FAIL"]
 
 
 def test_a_few_swapped_replies_are_named_from_their_text_alone(verify, real, other):

@@ -69,7 +69,7 @@ def test_one_reply_with_impossible_values_does_not_pass_for_truncation(verify, r
 
 def test_one_swapped_reply_among_honest_ones_fails(verify, real, other):
     verdict, findings, _ = verify([*traffic(real), traffic(other)[0]])
-    assert (verdict, "Only 1 of the replies differ (line 9)" in findings) == ("FAIL", True)
+    assert (verdict, "1 of the replies stand out (line 9)" in findings) == ("FAIL", True)
 
 
 def test_quantised_weights_fail_unless_they_were_agreed(verify, weights):

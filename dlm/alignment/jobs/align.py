@@ -7,6 +7,7 @@ from functools import lru_cache
 from dlm.alignment.artifacts import AlignmentArtifact
 from dlm.alignment.attribution import Method, Prefix
 from dlm.alignment.contrast import ScoredText, TextPair, phrases_of, steps_of, token_logprobs
+from dlm.alignment.differences import differences_of
 from dlm.alignment.error_rate import Gold, error_rate
 from dlm.alignment.jobs.explainer import Explainer
 from dlm.alignment.links import THRESHOLD, Encoder, link_words
@@ -20,7 +21,7 @@ from dlm.errors import DlmError
 from dlm.files.envelope import Provenance
 from dlm.files.source import Source, located
 from dlm.files.tags import name_of
-from dlm.steering.jobs.vectors import Dose, combined
+from dlm.steering.jobs.vectors import Dose, adapters_of, combined
 
 DEFAULT_ENCODER = "sentence-transformers/LaBSE"
 
@@ -47,7 +48,7 @@ def run_align(
 ) -> AlignmentArtifact:
     settings = settings or AlignSettings()
     pairs = [_without_repeated_prompt(pair, explainer) for pair in pairs]
-    # Every pair is checked before the encoder or the model loads.
+    # Every pair is checked before any long work.
     words, sides = zip(*(_prepared(pair, settings, explainer) for pair in pairs), strict=True)
     if settings.encoder.lower() == "none":
         links: list[list[Link]] = [[] for _ in pairs]
@@ -56,6 +57,8 @@ def run_align(
             words, word_encoder(settings.encoder, settings.device, settings.dtype), settings.threshold, progress
         )
 
+    if adapters_of(doses):
+        raise DlmError("`align` steers with vectors, and this is an adapter", "Give the file that it was exported from")
     shifts = combined(doses)
     aligned, scored_links, steps = [], [], []
     for index, pair in enumerate(pairs):
@@ -126,7 +129,7 @@ def _prepared(
             raise DlmError("alignments pair tokens, and there is no tokenizer", "Pass -m or --tokenizer")
         if not explainer or not all(words):
             return words, (None, None)
-        target, contrast = explainer.side(pair, pair.target), explainer.side(pair, pair.contrast)
+        target, contrast = explainer.sides(pair)
         pair_tokens(target, contrast, given)
         return words, (target, contrast)
 
@@ -162,7 +165,7 @@ def _steps(
 def _described(
     pair: TextPair, texts: Sequence[ScoredText], words: Sequence[Sequence[Word]], links: Sequence[Link]
 ) -> AlignedPair:
-    target, contrast = texts
+    (target, contrast), phrases = texts, phrases_of(links, *words)
     return AlignedPair(
         prompt=pair.prompt,
         target=pair.target,
@@ -172,7 +175,9 @@ def _described(
         contrast_tokens=contrast.side.labels if contrast.side else [],
         target_words=[target.over(word.span) for word in words[0]],
         contrast_words=[contrast.over(word.span) for word in words[1]],
-        phrases=[Phrase(target=target.over(a), contrast=contrast.over(b)) for a, b in phrases_of(links, *words)],
+        phrases=[Phrase(target=target.over(a), contrast=contrast.over(b)) for a, b in phrases],
+        differences=differences_of(target, contrast, words, phrases),
+        added_spaces=(bool(target.side and target.side.added_space), bool(contrast.side and contrast.side.added_space)),
     )
 
 

@@ -1,6 +1,7 @@
 """The model, or the tokenizer alone, behind a contrast."""
 
 import gc
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from dlm.alignment.contrast import TextPair
 from dlm.alignment.tokens import Side, decoder_side, translation_side
-from dlm.checkpoints.checkpoint import Checkpoint, find_checkpoint
+from dlm.checkpoints.checkpoint import Checkpoint, find_model
 from dlm.checkpoints.loading import loading
 from dlm.checkpoints.templates import answer_of, opening_of
 from dlm.checkpoints.tokenizer import Tokenizer
@@ -17,11 +18,15 @@ from dlm.engine.loading import load_model, tokenizer_for
 from dlm.engine.model import Runtime
 from dlm.engine.placement import Placement
 from dlm.errors import DlmError
+from dlm.messages import Prompt, as_text
 from dlm.steering.jobs.vectors import Dose, VectorFile
 from dlm.steering.jobs.workbench import Workbench
 
 if TYPE_CHECKING:
     from dlm.engine.torch.gradients import GradientModel
+
+# In nats. `a part` and `apart` may both be likely, and then the space stays.
+CLEARLY_LIKELIER = 4
 
 
 @dataclass
@@ -34,7 +39,7 @@ class Explainer:
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        return find_checkpoint(self.name, weights=self.weights, code=self.runtime.trust_remote_code)
+        return find_model(self.name, weights=self.weights, code=self.runtime.trust_remote_code)
 
     @property
     def identity(self) -> Identity | None:
@@ -100,12 +105,34 @@ class Explainer:
             keeps_thoughts=thinks or pair.template_args is not None,
         )
 
+    def sides(self, pair: TextPair) -> tuple[Side, Side]:
+        """Scored from the same place, though one text may share a token with the end of the prompt."""
+        target, contrast = self.side(pair, pair.target), self.side(pair, pair.contrast)
+        start = min(target.start, contrast.start)
+        return replace(target, start=start), replace(contrast, start=start)
+
+    def _finishes_a_word(self, tokenizer: Tokenizer, prompt: Prompt, text: str) -> bool:
+        """As `able` does after `unbeliev`. Spelling cannot tell that from a new word, so the model is asked."""
+        last, first = re.search(r"\w+\Z", as_text(prompt)[-100:]), re.match(r"\w+", text)
+        if not (self.weights and last and first):
+            return False
+        joined, apart = (replace(tokenizer, joins_words=j).encode_reply(prompt, first[0]) for j in (True, False))
+        is_one_token = len(tokenizer.encode_text(f" {last[0]}", start_token=False)) == 1
+        if (is_one_token and joined.start == apart.start) or not self.model:
+            return False
+        start = min(joined.start, apart.start)
+        together, spaced = (
+            self.model.logprobs((), each.ids, [*enumerate(each.ids)][start:]).sum() for each in (joined, apart)
+        )
+        return bool(together - spaced > CLEARLY_LIKELIER)
+
     def side(self, pair: TextPair, text: str) -> Side:
         config = self.checkpoint.config.get("text_config", {}) | self.checkpoint.config
         if config.get("is_encoder_decoder"):
             side = translation_side(self.tokenizer, pair.prompt, text, config.get("decoder_start_token_id"))
         else:
-            side = decoder_side(self._tokenizer_for(pair), pair.prompt, text)
+            tokenizer = self._tokenizer_for(pair)
+            side = decoder_side(tokenizer, pair.prompt, text)
         if not side.scored:
             raise DlmError("a text has no token that the model knows", "Remove the pair")
         context = config.get("max_position_embeddings") or (
@@ -113,4 +140,6 @@ class Explainer:
         )
         if self.weights and context and (length := max(len(side.ids), len(side.source_ids))) > context:
             raise DlmError(f"the text needs {length} tokens, and the context holds {context}", "Shorten it")
+        if side.added_space and self._finishes_a_word(tokenizer, pair.prompt, text):
+            return decoder_side(replace(tokenizer, joins_words=True), pair.prompt, text)
         return side

@@ -1,6 +1,7 @@
 """The MLX back end, on mlx-lm's own model classes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
@@ -62,7 +63,7 @@ def hook(block: Any, around: Callable[[Block], Any]) -> Callable[[], None]:
     original = type(block)
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return around(lambda: original.__call__(self, *args, **kwargs))
+        return around(partial(original.__call__, self, *args, **kwargs))
 
     object.__setattr__(block, "__class__", type(original.__name__, (original,), {"__call__": call}))
     return lambda: object.__setattr__(block, "__class__", original)

@@ -24,6 +24,9 @@ class MlxOps:
     def add(self, hidden: Array, shift: Array) -> Array:
         return (hidden + shift).astype(hidden.dtype)
 
+    def project(self, inputs: Array, matrix: Array) -> Array:
+        return inputs @ matrix
+
     def rows(self, array: Array, indices: Ints | Array) -> Array:
         return array[self.array(indices) if isinstance(indices, np.ndarray) else indices]
 

@@ -1,6 +1,7 @@
 """Finding a transformers model's blocks, and the one way that they are hooked."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,5 +23,5 @@ def find_blocks(module: Any) -> torch.nn.ModuleList:
 def hook(block: Any, around: Callable[[Block], Any]) -> Callable[[], None]:
     """Unlike a forward hook this can skip the block, and what transformers' own hooks see is already steered."""
     forward, was_wrapped = block.forward, "forward" in vars(block)
-    block.forward = lambda *args, **kwargs: around(lambda: forward(*args, **kwargs))
+    block.forward = lambda *args, **kwargs: around(partial(forward, *args, **kwargs))
     return lambda: setattr(block, "forward", forward) if was_wrapped else delattr(block, "forward")

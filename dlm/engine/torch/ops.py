@@ -29,6 +29,9 @@ class TorchOps:
     def add(self, hidden: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
         return (hidden + shift.to(hidden.device)).to(hidden.dtype)
 
+    def project(self, inputs: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
+        return inputs.float() @ matrix.to(inputs.device)
+
     def rows(self, array: torch.Tensor, indices: Ints | torch.Tensor) -> torch.Tensor:
         indices = indices.to(array.device) if isinstance(indices, torch.Tensor) else sent(indices, array.device)
         return array.index_select(0, indices.flatten()).view(*indices.shape, *array.shape[1:])

@@ -47,7 +47,7 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: torch.Tensor, layer: PrepackedLinear) -> Any:
         context.layer = layer
-        return layer.forward(inputs)  # Its hooks have already run.
+        return PrepackedLinear.forward(layer, inputs)  # Its hooks have already run.
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:

@@ -1,4 +1,4 @@
-"""The middle layer of a sentence encoder, as a vector for each piece of each word."""
+"""The middle layers of a sentence encoder, as vectors for each piece of each word."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +17,7 @@ from dlm.engine.torch.blocks import find_blocks
 from dlm.engine.torch.loading import load_module, placed_finely
 from dlm.errors import DlmError
 
+LAYERS = 3
 WINDOW_OVERLAP = 64
 BATCH_PIECES = 1280
 MAX_PIECES = 8000
@@ -31,19 +32,22 @@ class WordEncoder:
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
         placement = placed_finely(find_checkpoint(self.name), self._runtime)
-        if not self._runtime.dtype and "bfloat16" in placement.hardware.fast_dtypes:
-            placement = replace(placement, dtype="bfloat16")
+        dtype = (
+            "bfloat16" if not self._runtime.dtype and "bfloat16" in placement.hardware.fast_dtypes else placement.dtype
+        )
         with loading(self.name):
             tokenizer = load_tokenizer(placement.checkpoint, trust_remote_code=False).inner
-            module = load_module(placement, AutoModel)
+            module = load_module(replace(placement, dtype=placement.checkpoint.stored_dtype), AutoModel)
         if module.config.is_encoder_decoder or not tokenizer.is_fast or tokenizer.pad_token is None:
             raise DlmError(f"{self.name} is not an encoder with a fast, padding tokenizer", "Choose another --encoder")
         blocks = find_blocks(module)
-        del blocks[max(len(blocks) // 2, 1) :]  # Later ones serve the sentence, not its words.
+        del blocks[max(len(blocks) * 2 // 3, 1) :]  # Later ones serve the sentence, not its words.
+        module.config.num_hidden_layers = len(blocks)
+        _cast(module, getattr(torch, dtype))
         return module, tokenizer
 
     def __call__(self, texts: Sequence[Sequence[str]]) -> list[tuple[Floats, Ints]]:
-        """For each list of words, `[pieces, width]` vectors and the word that each piece belongs to."""
+        """For each list of words, `[layers, pieces, width]` vectors and the word that each piece belongs to."""
         module, tokenizer = self._loaded
         encoded = tokenizer([list(words) for words in texts], is_split_into_words=True, verbose=False)
         owners = [encoded.word_ids(index) for index in range(len(texts))]
@@ -55,13 +59,14 @@ class WordEncoder:
             for index, ids in enumerate(encoded["input_ids"])
             for window in _windows(ids, owners[index], room)
         ]
-        vectors = [np.empty((len(each), module.config.hidden_size), np.float32) for each in owners]
+        layers = min(LAYERS, module.config.num_hidden_layers)
+        vectors = [np.empty((layers, len(each), module.config.hidden_size), np.float32) for each in owners]
         for batch in _batches(sorted(windows, key=lambda window: len(window[1]))):
             for (index, _, kept, target), states in zip(batch, self._states([w[1] for w in batch]), strict=True):
-                vectors[index][target] = states[kept]
+                vectors[index][:, target] = states[-layers:, kept]
         real = [[place for place, word in enumerate(each) if word is not None] for each in owners]
         return [
-            (rows[places], np.array([each[place] for place in places], int))
+            (rows[:, places], np.array([each[place] for place in places], int))
             for rows, each, places in zip(vectors, owners, real, strict=True)
         ]
 
@@ -69,7 +74,17 @@ class WordEncoder:
     def _states(self, rows: Sequence[list[int]]) -> Floats:
         module, tokenizer = self._loaded
         inputs = tokenizer.pad({"input_ids": list(rows)}, return_tensors="pt", padding_side="right").to(module.device)
-        return np.asarray(module(**inputs).last_hidden_state.float().numpy(force=True))
+        states = module(**inputs, output_hidden_states=True).hidden_states[-LAYERS:]
+        return np.asarray(torch.stack(states, dim=1).float().numpy(force=True))
+
+
+def _cast(module: Any, dtype: torch.dtype) -> None:
+    """All but the table of word pieces. That is most of the file, and left as it is, only the rows in use are read."""
+    table = module.get_input_embeddings()
+    rows, table.weight.data = table.weight.data, table.weight.data[:1]
+    module.to(dtype)
+    table.weight.data = rows
+    table.register_forward_hook(lambda table, pieces, found: found.to(dtype))
 
 
 def _windows(ids: list[int], owners: list[int | None], room: int) -> Iterator[tuple[list[int], slice, slice]]:

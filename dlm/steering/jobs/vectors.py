@@ -1,7 +1,7 @@
 """Taking a stored vector to a model at some strength, and refusing one that does not belong there."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from dlm.checkpoints import peft
+from dlm.checkpoints.adapters import Adapter
 from dlm.checkpoints.checkpoint import cached_checkpoint
 from dlm.datatypes import Floats
 from dlm.engine.model import Model
@@ -18,9 +20,11 @@ from dlm.files.envelope import parse_artifact
 from dlm.files.source import Source, located
 from dlm.messages import Prompt, last_turn
 from dlm.steering.artifacts import SweepArtifact, VectorArtifact
+from dlm.steering.caveats import caveats_of
 from dlm.steering.direction import unit_shifts
 from dlm.steering.jobs.workbench import Workbench
 from dlm.steering.readers.control_vectors import is_control_vector, parse_control_vector
+from dlm.steering.readers.gguf_adapters import is_gguf_adapter
 from dlm.steering.schema import Direction, Trait
 
 BARE_KAPPA = 0.2
@@ -33,6 +37,8 @@ class Dose:
     source: Source
     shifts: dict[int, Floats]
     kappa: float | None
+    adapter: Adapter | None = None
+    """In place of shifts, where the file was an adapter."""
 
     @property
     def digest(self) -> list[Any]:
@@ -53,6 +59,22 @@ def combined(doses: Sequence[Dose]) -> dict[int, Floats]:
     return {layer: np.sum([d.shifts[layer] for d in doses if layer in d.shifts], axis=0) for layer in layers}
 
 
+def adapters_of(doses: Sequence[Dose]) -> list[Adapter]:
+    return [dose.adapter for dose in doses if dose.adapter]
+
+
+def is_peft(path: str | Path) -> bool:
+    return Path(path).name in (peft.CONFIG, peft.WEIGHTS) or Path(path, peft.CONFIG).is_file()
+
+
+def require_own(source: Source, made_with: Mapping[str, str], name: str, fingerprint: str) -> None:
+    if made_with.get("fingerprint", fingerprint) != fingerprint:
+        raise DlmError(
+            f"{source.name} was made with another model, {made_with.get('model_id')}, not these weights of {name}",
+            "Extract a vector from this model, or pass --allow-other-model",
+        )
+
+
 @dataclass(frozen=True)
 class VectorFile:
     """A vector, a sweep, or a control vector that dlm or another tool exported."""
@@ -71,10 +93,17 @@ class VectorFile:
     judge: str | None = None
     """The one that its sweep was asked to use."""
     seen_prompts: frozenset[str] = frozenset()
+    caveats: tuple[str, ...] = ()
+    """What speaks against shipping it."""
 
     @classmethod
     def read(cls, path: str | Path) -> "VectorFile":
-        source = Source.read(path)
+        if is_peft(path) or is_gguf_adapter(source := Source.read(path)):
+            raise DlmError(f"{path} is an adapter, and no vector", "Give the sweep or vector that it was exported from")
+        return cls.parse(source)
+
+    @classmethod
+    def parse(cls, source: Source) -> "VectorFile":
         if not is_control_vector(source):
             return cls.of(parse_artifact(source, VectorArtifact, SweepArtifact), source)  # type: ignore[arg-type]
         exported = parse_control_vector(source)
@@ -101,6 +130,7 @@ class VectorFile:
             vector,
             recommended=artifact.recommended.kappa if artifact.recommended else None,
             negative=artifact.negative,
+            caveats=tuple(caveats_of(artifact)),
             trained_kappa=artifact.trained_kappa,
             found_no_gain=bool(artifact.curve and not artifact.recommended),
             judge=str(artifact.provenance.settings.get("judge", "none")),
@@ -160,15 +190,7 @@ class VectorFile:
                 "Extract a vector from this model",
             )
         if not allow_other_model:
-            self.require_own(model.identity.id, model.identity.fingerprint)
-
-    def require_own(self, name: str, fingerprint: str) -> None:
-        if self.model.get("fingerprint", fingerprint) != fingerprint:
-            raise DlmError(
-                f"{self.source.name} was made with another model, {self.model.get('model_id')}, not these weights "
-                f"of {name}",
-                "Extract a vector from this model, or pass --allow-other-model",
-            )
+            require_own(self.source, self.model, model.identity.id, model.identity.fingerprint)
 
     def _selected(self, layer: int | None, bench: Workbench | None) -> list[Direction]:
         held, name = ", ".join(str(found.layer) for found in self.directions), self.source.name
@@ -204,7 +226,7 @@ def steer(
     checkpoint = None if allow_other_model else cached_checkpoint(getattr(module, "name_or_path", ""))
     if checkpoint:
         for vector in vectors:
-            vector.require_own(checkpoint.id, checkpoint.fingerprint)
+            require_own(vector.source, vector.model, checkpoint.id, checkpoint.fingerprint)
     with steered(module, combined([vector.dose(kappa, layer) for vector in vectors])):
         yield
 

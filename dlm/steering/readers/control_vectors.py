@@ -5,19 +5,17 @@ The tensor `direction.N` is added to the output of block N, with its strength bu
 
 import json
 import re
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from dlm.datatypes import Floats
 from dlm.errors import DlmError, summarise
 from dlm.files.source import Source
+from dlm.steering.readers.gguf_files import gguf_file, read_gguf
 
 ARCHITECTURE = "controlvector"
-MAX_TENSORS_AND_KEYS = 4096
 
 
 @dataclass(frozen=True)
@@ -40,30 +38,18 @@ def require_llama_cpp_applies(shifts: Mapping[int, Floats], depth: int | None) -
         )
     if depth and min(shifts) >= depth:
         raise DlmError(f"the model has no layer {min(shifts)}", "Use a vector that was made for this model")
-    _require_usable(shifts)
+    require_usable(shifts)
 
 
 def gguf_bytes(vector: ControlVector) -> bytes:
-    import gguf
-
-    with tempfile.TemporaryDirectory() as folder:
-        writer = gguf.GGUFWriter(path := Path(folder, "vector.gguf"), ARCHITECTURE)
-        writer.add_uint32(f"{ARCHITECTURE}.layer_count", len(vector.shifts))
-        for name, value in vector.metadata.items():
-            writer.add_string(f"{ARCHITECTURE if name == 'model_hint' else 'dlm'}.{name}", value)
-        for name, tensor in _tensors(vector).items():
-            writer.add_tensor(name, tensor)
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
-        return path.read_bytes()
+    keys = {f"{ARCHITECTURE if name == 'model_hint' else 'dlm'}.{name}": text for name, text in vector.metadata.items()}
+    return gguf_file(ARCHITECTURE, {f"{ARCHITECTURE}.layer_count": len(vector.shifts), **keys}, _tensors(vector))
 
 
 def safetensors_bytes(vector: ControlVector) -> bytes:
     from safetensors.numpy import save
 
-    _require_usable(vector.shifts)
+    require_usable(vector.shifts)
     return save(_tensors(vector), vector.metadata)
 
 
@@ -78,7 +64,7 @@ def parse_control_vector(source: Source) -> ControlVector:
     """EasySteer numbers blocks as llama.cpp does, and also steers the first, so its files start at `direction.0`."""
     is_gguf = source.suffix != ".safetensors"
     try:
-        tensors, metadata = _read_gguf(source) if is_gguf else _read_safetensors(source)
+        tensors, metadata = read_gguf(source) if is_gguf else _read_safetensors(source)
     except DlmError:
         raise
     except Exception as error:  # Neither reader has an error type of its own for a damaged file.
@@ -91,24 +77,10 @@ def parse_control_vector(source: Source) -> ControlVector:
             )
     shifts = {int(name.partition(".")[2]): tensor for name, tensor in tensors.items()}
     try:
-        _require_usable(shifts)
+        require_usable(shifts)
     except DlmError as error:
         raise error.at(source.name) from error
     return ControlVector({layer: shifts[layer] for layer in sorted(shifts) if shifts[layer].any()}, metadata)
-
-
-def _read_gguf(source: Source) -> tuple[dict[str, Floats], dict[str, str]]:
-    import gguf
-
-    if np.frombuffer(source.data, "<u8", count=2, offset=8).max() > MAX_TENSORS_AND_KEYS:
-        raise ValueError("it has too many entries")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        (path := Path(folder, "vector.gguf")).write_bytes(source.data)
-        reader = gguf.GGUFReader(path)
-        texts = [field for field in reader.fields.values() if field.types == [gguf.GGUFValueType.STRING]]
-        # repeng and cvector-generator prefix their keys with `controlvector`, and dialz with `steeringvector`.
-        metadata = {field.name.partition(".")[2]: str(field.contents()) for field in texts}
-        return {tensor.name: np.array(tensor.data) for tensor in reader.tensors}, metadata
 
 
 def _read_safetensors(source: Source) -> tuple[dict[str, Floats], dict[str, str]]:
@@ -119,7 +91,7 @@ def _read_safetensors(source: Source) -> tuple[dict[str, Floats], dict[str, str]
     return tensors, header.get("__metadata__") or {}
 
 
-def _require_usable(shifts: Mapping[int, Floats]) -> None:
+def require_usable(shifts: Mapping[int, Floats]) -> None:
     if not any(shift.any() for shift in shifts.values()):
         raise DlmError("the vector is zero, so it would do nothing", "Give it a strength other than 0")
     if not all(np.isfinite(shift).all() for shift in shifts.values()):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from dlm.checkpoints.checkpoint import find_checkpoint
-from dlm.datatypes import Floats, Identity
+from dlm.checkpoints.checkpoint import find_model
+from dlm.datatypes import Identity
 from dlm.endpoints.endpoint import Endpoint
 from dlm.endpoints.records import Record
 from dlm.endpoints.vocabulary import ServerVocabulary
@@ -18,7 +18,7 @@ from dlm.errors import DlmError
 from dlm.verification.evidence import Evidence, gather
 from dlm.verification.excerpts import excerpts, rows_of
 from dlm.verification.noise import WEIGHT_BITS, Noise, Precision, measured_noise, remote_noise
-from dlm.verification.reference import LocalReference
+from dlm.verification.reference import LocalReference, Steered
 from dlm.verification.remote_reference import ALTERNATIVES, POSITIONS, RemoteReference
 from dlm.verification.replay import Replay, replay
 from dlm.verification.vocabulary import LocalVocabulary, Vocabulary
@@ -30,7 +30,7 @@ class LocalReferee:
 
     name: str
     runtime: Runtime = field(default_factory=Runtime)
-    shifts: dict[int, Floats] = field(default_factory=dict)
+    steered: Steered = field(default_factory=Steered)
     _loaded: tuple[tuple[str, Runtime], Model] | None = None
 
     @cached_property
@@ -47,14 +47,14 @@ class LocalReferee:
         return self._loaded[1]
 
     def reference(self) -> LocalReference:
-        return LocalReference(self.model(), self.shifts)
+        return LocalReference(self.model(), self.steered)
 
     def noise(self, precision: Precision, replays: Sequence[Replay], evidence: Evidence) -> Noise:
         dtype = "float32" if self._dtype == "bfloat16" else "bfloat16"
         held_as = "bfloat16" if dtype == "float32" and not self._fits_float32 else None
         bits, sample = WEIGHT_BITS[precision], excerpts(replays)
         rough = gather(
-            sample, LocalReference(self.model(dtype=dtype, weight_dtype=held_as, weight_bits=bits), self.shifts)
+            sample, LocalReference(self.model(dtype=dtype, weight_dtype=held_as, weight_bits=bits), self.steered)
         )
         source = f"{self._dtype} against {dtype}" + (f" with {bits}-bit weights" if bits else "")
         noise = measured_noise(rows_of(evidence, sample), rough, source)
@@ -63,7 +63,7 @@ class LocalReferee:
 
     @cached_property
     def _fits_float32(self) -> bool:
-        checkpoint = find_checkpoint(self.name, code=self.runtime.trust_remote_code)
+        checkpoint = find_model(self.name, code=self.runtime.trust_remote_code)
         return bool(chosen_backend(self.runtime)[1].hardware(self.runtime.device).holds(checkpoint, "float32"))
 
     @property
@@ -81,7 +81,7 @@ class RemoteReferee:
     """Replies that the verifier itself wrote."""
     runtime: Runtime = field(default_factory=Runtime)
     identity: None = None
-    shifts: dict[int, Floats] = field(default_factory=dict, init=False)
+    steered: Steered = field(default_factory=Steered, init=False)
 
     @property
     def name(self) -> str:
