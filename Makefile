@@ -4,7 +4,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 INSTRUCTION ?= Answer in one short sentence.
 PIP := pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-docs test-install lint docs smoke bench figure
+.PHONY: demo test test-servers test-docs test-install lint docs smoke bench figure
 
 # Advice against the vector (exit code 3) is an answer too.
 demo: .venv/installed
@@ -14,6 +14,10 @@ demo: .venv/installed
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+# llama-server, Ollama, mlx_lm.server and peft, really running.
+test-servers: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile tests/slow/test_real_servers.py tests/slow/test_served_adapters.py
 
 # Every command that the README and docs/ show, on real models and a real llama-server.
 test-docs: .venv/installed

@@ -2,10 +2,11 @@
 
 Every request is greedy and 16 tokens long, as in a default sample of an endpoint with no log-probabilities.
 llama-server answers each once for each pool, and the text rows drop the log-probabilities. No two trials of a row
-share a request.
+share a request. TRIALS=25 makes a shorter run, and a later one adds to its pools.
 """
 
 import argparse
+import os
 import pickle
 from functools import cache
 from itertools import product
@@ -25,7 +26,7 @@ from dlm.verification.replay import replay
 from dlm.verification.twins import Twins
 from dlm.verification.verdict import run_tests
 
-TOKENS, TRIALS = 16, 100
+TOKENS, TRIALS = 16, int(os.environ.get("TRIALS", "100"))
 GREETINGS = ("Hi.", "Hello!", "Listen.", "Well?", "Okay.", "Help!", "Now:")
 SIGNATURES = ("", " Thanks.", " Please.", " Go on.", " Briefly.", " Cheers!")
 ASKED = [f"{hi} {text}{bye}" for bye, hi, text in product(SIGNATURES, GREETINGS, PROMPTS.values())]

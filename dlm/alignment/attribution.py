@@ -155,7 +155,7 @@ def integrate(slopes: Callable[[Floats, Ints], Floats], scores: Callable[[Floats
     edges = np.array([0, 0.5, 1])
     at_edges = scores(edges)
     allowed = ABSOLUTE_GAP + RELATIVE_GAP * np.abs(at_edges[-1] - at_edges[0])
-    rows, settled = np.arange(len(allowed)), {}
+    rows, settled = np.arange(len(allowed)), dict[int, Floats]()
 
     def over(lows: Floats, highs: Floats) -> Floats:
         half = (highs - lows)[:, None] / 2

@@ -56,7 +56,9 @@ def _differences(pair: AlignedPair, steps: Sequence[Step]) -> Iterator[Renderabl
     rows = table(["nats", "for the"], "where", wraps=True)
     for cells in difference_rows(pair, steps):
         rows.add_row(*map(plain, cells))
-    yield from [rows, ""] if rows.row_count else []
+    if rows.row_count:
+        yield rows
+        yield ""
 
 
 def _texts(pair: AlignedPair, links: Sequence[ScoredLink]) -> Iterator[RenderableType]:

@@ -61,7 +61,7 @@ def draw_history(figure: FigureBase, verdict: VerdictArtifact) -> None:
 
 
 def _draw_surprise(figure: FigureBase, verdict: VerdictArtifact) -> None:
-    replies = defaultdict(list)
+    replies = defaultdict[int, list[float]](list)
     for position in verdict.positions:
         replies[position.record + 1] += [] if position.recomputed is None else [-position.recomputed]
     axes, means = figure.subplots(), {at: float(np.mean(found)) for at, found in replies.items() if found}

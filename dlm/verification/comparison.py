@@ -67,7 +67,7 @@ def compare(new: Sequence[Record], old: Sequence[Record], name: str, unread: Seq
         created=min(filter(None, (record.created for record in old)), default=None),
         verdict=verdict.verdict,
         gap=verdict.gap,
-        parted=np.mean([twins.part for twins in greedy.values()]) if greedy else None,
+        parted=sum(twins.part for twins in greedy.values()) / len(greedy) if greedy else None,
     )
     assert verdict.replies
     replies = verdict.replies.model_copy(update={"tested": len(pairs)})

@@ -74,8 +74,8 @@ def wording_p_value(pairs: Sequence[Twins], fewest: int = FEWEST_FOR_WORDING) ->
 
 def _grid(records: Sequence[Record]) -> float:
     """The widest step of which nearly all differences between alternatives are multiples."""
-    listed = [[each.logprob for each in token.alternatives] for record in records for token in record.tokens[:8]]
-    spacings = np.array([values[0] - values[1] for values in listed if values[1:]], float)  # type: ignore[operator]
+    listed = [token.alternatives for record in records for token in record.tokens[:8]]
+    spacings = np.array([(best[0].logprob or 0) - (best[1].logprob or 0) for best in listed if best[1:]])
     if len(spacings) < FEWEST_POSITIONS:
         return 0
     return next((step for step in GRIDS if np.mean(np.abs((spacings / step + 0.5) % 1 - 0.5) < 0.02) > 0.8), 0)

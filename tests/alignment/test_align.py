@@ -255,7 +255,7 @@ def test_two_samples_and_a_vector_join_the_chain(cli, checkpoint):
     [pair] = cli(*arguments, "--json").json["pairs"]
     shifts = [sum(word["steering_shift"] for word in pair[side]) for side in ("target_words", "contrast_words")]
     assert shifts[0] > 0 > shifts[1]
-    shown = cli(*arguments, "--attribute", "input_x_gradient").out
+    shown = cli(*arguments, "--attribute", "input_x_gradient", "--table").out
     assert all(words in shown for words in ("makes more likely", "most from", "→"))
 
 

@@ -23,7 +23,7 @@ def sample(server, *flags):
     return ["sample", "-m", "org/model", "--endpoint", server.url, "--json", *(flags or ("--prompt", "Hello"))]
 
 
-def test_it_sends_neutral_values_and_records_what_was_sent(cli, serve):
+def test_it_sends_neutral_logprobs_and_records_what_was_sent(cli, serve):
     server = serve(lambda path, body: chat())
     [record] = cli(*sample(server)).json["records"]
     assert record["request"] == server.requests[0]
@@ -46,7 +46,7 @@ def test_hosted_dialects():
     assert body("openrouter.ai", provider="deepinfra/fp8")["provider"] == pinned
 
 
-def test_b2_a_refused_echo_does_not_turn_values_off():
+def test_a_refused_echo_does_not_turn_logprobs_off():
     dialect = Dialect.of("localhost", 20)
     sent = dialect.body("/completions", {"echo": True})
     assert not dialect.give_way("/completions", sent, "Setting 'echo' and 'logprobs' together is not supported")
@@ -84,32 +84,32 @@ LEGACY = {"tokens": ["Hi", "!"], "token_logprobs": [-0.5, -1.0]}
     ],
     ids=["vllm", "vllm-ids-as-text", "together", "sglang", "fireworks", "mlx"],
 )
-def test_every_shape_gives_ids_and_values(choice):
+def test_every_shape_gives_ids_and_logprobs(choice):
     [record] = parse_reply({}, {"choices": [choice]})
     assert (record.text, [(token.id, token.logprob) for token in record.tokens]) == ("Hi!", [(7, -0.5), (8, -1.0)])
 
 
-def test_b1_speculative_placeholders_are_dropped_and_a_real_zero_is_not():
+def test_speculative_placeholders_are_dropped_and_a_real_zero_is_not():
     entries = [entry("a", 0.0, {"a": 0.0, "b": -20}), *[entry("b", 0.0, {})] * 3]
     [record] = parse_reply({}, chat("abbb", entries))
     assert (record.placeholders, [token.logprob for token in record.tokens]) == (3, [0, None, None, None])
 
 
-def test_b8_floors_are_not_numbers_and_a_repeated_list_is_filler():
+def test_floors_are_not_numbers_and_a_repeated_list_is_filler():
     top = {"Hello": 0, "#": -3.4028234663852886e38}
     assert parse_reply({}, chat("abc", [entry(text, 0, top) for text in "abc"]))[0].placeholders == 3
     [token] = parse_reply({}, chat("a", [entry("a", -9999.0, top)]))[0].tokens
     assert (token.logprob, len(token.alternatives)) == (None, 1)
 
 
-def test_b6_a_server_without_values_is_named_at_once(cli, refused, serve):
+def test_a_server_without_logprobs_is_named_at_once(cli, refused, serve):
     assert "no log-probabilities" in cli(*sample(serve(lambda path, body: chat(entries=[])))).err
     server = serve(lambda path, body: chat("", []))
     assert "neither text nor" in refused(*sample(server, "--seed", 1))
     assert len(server.requests) == 1
 
 
-def test_b10_bare_infinities_are_read_and_written_as_strict_json(cli, serve):
+def test_bare_infinities_are_read_and_written_as_strict_json(cli, serve):
     server = serve(lambda path, body: chat("ab", [entry("a", float("-inf")), entry("b", float("nan"))]))
     printed = json.loads(cli(*sample(server)).out, parse_constant=pytest.fail)
     assert [token["logprob"] for token in printed["records"][0]["tokens"]] == [None, None]

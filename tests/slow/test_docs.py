@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -14,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # CI runs the first itself, and test_install.py the second.
 RUN_ELSEWHERE = re.compile(r"^(make test|pip install \.) .*$", re.MULTILINE)
+OLLAMA_PORT = 11434
 INTERPRETERS = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
 
 
@@ -25,9 +27,14 @@ def blocks(page, language):
     ("page", "language"),
     [pytest.param(page, each, id=page.stem) for page in PAGES for each in INTERPRETERS if blocks(page, each)],
 )
-def test_the_page_runs(page, language, llama, tmp_path):
-    programs = [Path(sys.executable).parent, Path(llama.program("llama-server")).parent]
-    environment = os.environ | {"PATH": os.pathsep.join([str(programs[0]), os.environ["PATH"], str(programs[1])])}
+def test_the_page_runs(page, language, llama, ollama, tmp_path):
+    servers = [str(Path(program).parent) for program in (llama.program("llama-server"), ollama.program())]
+    environment = os.environ | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], *servers])
+    }
+    if page.stem == "shipping":
+        socket.create_server(("127.0.0.1", OLLAMA_PORT)).close()  # Fails where it would reach the user's own Ollama.
+        environment |= ollama.private_settings(tmp_path / "ollama", OLLAMA_PORT)
     for name in ("corpora", "manifests", "scripts"):
         (tmp_path / name).symlink_to(ROOT / name)
     command = [*INTERPRETERS[language], RUN_ELSEWHERE.sub("", blocks(page, language))]

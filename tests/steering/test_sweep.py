@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import dlm
 from dlm.steering.boundary import nll_boundary
@@ -122,3 +124,24 @@ def test_kappa_is_the_same_on_a_model_whose_activations_are_a_thousand_times_lar
     usual, large = (cli("sweep", m, "--random", 0, "--temp", 0.3, *QUICK).json for m in (checkpoint(), "large"))
     assert large["scale_clean"] == pytest.approx(1000 * usual["scale_clean"], rel=0.01)
     assert large["budget"]["kappa"] == pytest.approx(usual["budget"]["kappa"], rel=0.01)
+
+
+def test_the_boundary_is_where_transformers_finds_the_surprise_up_by_ln_2(cli, checkpoint):
+    weights = checkpoint(initializer_range=0.3)
+    Path("prompts.txt").write_text("\n".join(prompts := [f"Thing {n}?" for n in range(24)]))
+    flags = ["--random", 0, "--prompts", "prompts.txt", "--n-prompts", 24, "--temp", 1, "--fine", "--judge", "none"]
+    sweep = cli("sweep", weights, *flags, "--json").json
+    module, tokenizer = (each.from_pretrained(weights) for each in (AutoModelForCausalLM, AutoTokenizer))
+    chats = [[{"role": "user", "content": prompt}] for prompt in prompts[:10] * 20]
+    ids = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_tensors="pt")["input_ids"]
+
+    @torch.no_grad()
+    def surprise(kappa):
+        shift = kappa * sweep["scale_clean"] * torch.tensor(sweep["directions"][0]["direction"])
+        with module.model.layers[sweep["layer"]].register_forward_hook(lambda _, __, output: output + shift):
+            written = module.generate(ids, do_sample=True, top_k=0, max_new_tokens=32, min_new_tokens=32)
+        logits = module(written).logits[:, ids.shape[1] - 1 : -1]
+        return torch.nn.functional.cross_entropy(logits.transpose(1, 2), written[:, ids.shape[1] :]).item()
+
+    torch.manual_seed(0)
+    assert surprise(sweep["kappa_tau2"]) - surprise(0) == pytest.approx(np.log(2), abs=0.1)

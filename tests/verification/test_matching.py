@@ -65,17 +65,17 @@ def replayed(smol, reply, request=REQUEST):
     return result, vocabulary.decode([step.id for step in result.steps]), reported
 
 
-def test_b3_damaged_bytes_are_skipped_and_the_rest_realigned(smol):
+def test_damaged_bytes_are_skipped_and_the_rest_realigned(smol):
     entries = [entry("Hi", -1), *(entry("\ufffd", -n, bytes=[239, 191, 189]) for n in range(4)), entry(" there")]
     assert replayed(smol, chat("Hi😀 there", entries))[1:] == ("Hi😀 there", ["Hi", " there"])
 
 
-def test_b4_ids_that_do_not_spell_the_reply_are_not_used(smol):
+def test_ids_that_do_not_spell_the_reply_are_not_used(smol):
     result, text, _ = replayed(smol, chat(" 散", [entry(" 散", id=96, bytes=[32, 230, 149, 163])]))
     assert (result.by_id, text) == (False, " 散")
 
 
-def test_b9_thinking_is_rebuilt_from_the_tokens(smol):
+def test_thinking_is_rebuilt_from_the_tokens(smol):
     entries = [entry(text, -n) for n, text in enumerate(("<think>", "x", "</think>", "4"))]
     assert replayed(smol, chat("4", entries))[1] == "<think>x</think>4"
 
@@ -86,7 +86,7 @@ def test_thinking_whose_tokens_are_withheld_is_left_out(smol):
     assert replayed(smol, reply)[0].steps == []
 
 
-def test_b15_a_recorded_date_is_reused_and_an_added_instruction_is_not(smol):
+def test_a_recorded_date_is_reused_and_an_added_instruction_is_not(smol):
     def prompt(system):
         return [{"role": "system", "content": system}, *REQUEST["messages"]]
 

@@ -1,11 +1,14 @@
 """Verdicts on tiny models, served locally or dressed as a server's replies."""
 
 import json
+import shutil
 import threading
 from pathlib import Path
 
+import gguf
 import pytest
 from mock_server import Answer, chat, entry
+from safetensors.numpy import load_file, save_file
 from tiny_traffic import PEAKED, described, logprobs_of, traffic
 
 import dlm
@@ -56,11 +59,11 @@ def test_another_model_fails(verify, other):
     assert (verdict, "Another model" in findings) == ("FAIL", True)
 
 
-def test_values_without_alternatives_still_decide(verify, real, other):
+def test_logprobs_without_alternatives_still_decide(verify, real, other):
     assert [verify(traffic(model, top=0))[0] for model in (real, other)] == ["PASS", "FAIL"]
 
 
-def test_one_reply_with_impossible_values_does_not_pass_for_truncation(verify, real):
+def test_one_reply_with_impossible_logprobs_does_not_pass_for_truncation(verify, real):
     log = traffic(real, top=0)
     log[0]["response"] = chat("~" * 12, [entry("~", -0.01, {})] * 12)
     verdict, _, whole = verify(log)
@@ -85,7 +88,7 @@ def test_a_hidden_system_prompt_fails(verify, real):
 
 
 @pytest.mark.parametrize("temperature", [0, 1])
-def test_true_values_on_another_model_s_text_fail(verify, real, other, temperature):
+def test_true_logprobs_on_another_model_s_text_fail(verify, real, other, temperature):
     verdict, findings, _ = verify(traffic(other, scorer=real, temperature=temperature))
     assert (verdict, "did not produce this text" in findings) == ("FAIL", True)
 
@@ -110,7 +113,7 @@ def test_a_pass_needs_most_of_the_traffic_to_have_been_tested(verify, real, othe
     assert verify(log)[0] == "UNCERTAIN"
 
 
-def test_b7_raw_and_temperature_scaled_values_both_pass(verify, real):
+def test_raw_and_temperature_scaled_logprobs_both_pass(verify, real):
     results = [verify(traffic(real, temperature=0.5, scaled=scaled)) for scaled in (False, True)]
     assert [(verdict, "temperature-scaled" in findings) for verdict, findings, _ in results] == [
         ("PASS", False),
@@ -118,7 +121,7 @@ def test_b7_raw_and_temperature_scaled_values_both_pass(verify, real):
     ]
 
 
-def test_b11_a_hidden_greedy_sampler_is_a_finding(verify, real):
+def test_a_hidden_greedy_sampler_is_a_finding(verify, real):
     verdict, findings, _ = verify(traffic(real, temperature=0, declared=1))
     assert (verdict, "Another sampler" in findings) == ("PASS", True)
 
@@ -129,7 +132,7 @@ def test_too_little_evidence_is_uncertain_and_says_how_much_more(verify, real):
     assert verify([{"request": {"prompt": "Hi"}, "response": chat("", [])}])[0] == "UNCERTAIN"
 
 
-def test_b1_placeholders_are_named_and_prove_nothing(verify, real):
+def test_placeholders_are_named_and_prove_nothing(verify, real):
     log = traffic(real, tokens=12)[:1]
     for item in log[0]["response"]["choices"][0]["logprobs"]["content"][1:]:
         item.update(logprob=0.0, top_logprobs=[])
@@ -174,7 +177,7 @@ def verifier(model, kind):
 @pytest.mark.parametrize(
     ("kind", "route"), [("vllm", "echo"), ("silent", "ids"), ("text", "text"), ("prefill", "prefill")]
 )
-def test_b2_b12_a_remote_verifier_by_each_route(verify, serve, real, other, weights, kind, route, monkeypatch):
+def test_a_remote_verifier_by_each_route(verify, serve, real, other, weights, kind, route, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "the-worker's-key")
     one_at_a_time = threading.Lock()
 
@@ -228,3 +231,29 @@ def test_bad_files(cli, refused, jsonl, weights):
     assert "line 1: there is no `response`" in refused("verify", jsonl([{"request": {}}]), "-m", weights)
     Path("vector.json").write_text(json.dumps({"kind": "vector", "version": 1}))
     assert "kind `vector`" in refused("verify", "vector.json", "-m", weights)
+
+
+def test_4_bit_noise_is_that_of_llama_cpp_s_own_rounding(verify, real, weights, tmp_path):
+    """Q4_1, as the gguf package does it, puts each 32 weights on an even grid of 16 values."""
+    shutil.copytree(weights, tmp_path / "q4")
+    tensors, q4 = load_file(f"{weights}/model.safetensors"), gguf.GGMLQuantizationType.Q4_1
+    in_blocks = {name: each for name, each in tensors.items() if ".layers." in name and each.ndim == 2}
+    rounded = {name: gguf.dequantize(gguf.quantize(each, q4), q4) for name, each in in_blocks.items()}
+    save_file(tensors | rounded, tmp_path / "q4/model.safetensors", {"format": "pt"})
+    band, _, verdict = verify(traffic(dlm.load_model(str(tmp_path / "q4"))), "--expect", "4bit")
+    assert (band, verdict["noise"]) == ("PASS", pytest.approx(verdict["gap"], rel=0.25))
+
+
+def test_a_quantised_reference_allows_the_cautious_noise_of_what_was_agreed(verify, real, weights, tmp_path):
+    import mlx_lm
+
+    mlx_lm.convert(weights, str(tmp_path / "q8"), quantize=True, q_bits=8, q_group_size=32)
+    verdict = verify(traffic(real), "-m", tmp_path / "q8", "--backend", "mlx", "--expect", "4bit")[2]
+    assert (verdict["verdict"], verdict["noise_source"]) == ("PASS", "a cautious default")
+
+
+def test_a_suspect_is_still_tested_when_every_request_has_one_seed(verify, other):
+    log = traffic(other, scorer=False)
+    for line in log:
+        line["request"]["seed"] = 7
+    assert verify(log, "--suspect", other.identity.id)[2]["log_odds"]["suspect"] > 0

@@ -30,7 +30,7 @@ class GradientModel:
         # Plain attention is the one whose backward passes can be batched.
         self.module = load_module(placement, attn_implementation="eager")
         if adapter := placement.checkpoint.adapter:
-            attach(adapter, find_blocks(self.module), TorchOps(self.module.device), hook)
+            attach(adapter, [*find_blocks(self.module)], TorchOps(self.module.device), hook)
         self._slices_logits = "logits_to_keep" in inspect.signature(self.module.forward).parameters
         parts = [self.module.get_encoder(), self.module.get_decoder()] if self.translates else [self.module]
         self._tables = [part.get_input_embeddings() for part in parts]
@@ -103,9 +103,9 @@ class GradientModel:
                 for row, (_, token, other) in zip(probabilities, objectives, strict=True)
             ]
         )
-        return torch.autograd.grad(scores, inputs, torch.eye(len(scores), device=scores.device), is_grads_batched=True)[
-            0
-        ]
+        each_alone = torch.eye(len(scores), device=scores.device)
+        found: torch.Tensor = torch.autograd.grad(scores, inputs, each_alone, is_grads_batched=True)[0]
+        return found
 
     @property
     def _baseline(self) -> torch.Tensor:

@@ -85,10 +85,8 @@ def export_adapter(
     with np.errstate(over="ignore", invalid="ignore"):
         dose = vector.dose(kappa, layer, bench, allow_other_model)
     control_vectors.require_usable(dose.shifts)
-    fitted, tokenizer = (
-        fit_adapter(bench.model, dose.shifts, vector.trait and vector.trait.system, progress),
-        bench.model.tokenizer,
-    )
+    fitted = fit_adapter(bench.model, dose.shifts, vector.trait.system if vector.trait else None, progress)
+    tokenizer = bench.model.tokenizer
     del bench
     metadata = _metadata(vector, dose) | {"model_id": checkpoint.id, "fingerprint": checkpoint.fingerprint}
     if as_gguf:

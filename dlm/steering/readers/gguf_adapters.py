@@ -59,7 +59,7 @@ def architecture_of(config: Mapping[str, Any]) -> str:
 def gguf_adapter(adapter: Adapter, config: Mapping[str, Any], metadata: Mapping[str, str]) -> bytes:
     import gguf
 
-    architecture, tensors, layout = architecture_of(config), {}, {}
+    architecture, tensors, layout = architecture_of(config), dict[str, Floats](), {}
     [known] = [each for each, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture]
     names = gguf.get_tensor_name_map(known, max(layer for layer, _ in adapter.by_place) + 1)
     for name, change in adapter.changes.items():

@@ -50,6 +50,8 @@ class LocalReferee:
         return LocalReference(self.model(), self.steered)
 
     def noise(self, precision: Precision, replays: Sequence[Replay], evidence: Evidence) -> Noise:
+        if WEIGHT_BITS[precision] and self.identity.quantised:  # Integer weights cannot be rounded again.
+            return remote_noise(precision)
         dtype = "float32" if self._dtype == "bfloat16" else "bfloat16"
         held_as = "bfloat16" if dtype == "float32" and not self._fits_float32 else None
         bits, sample = WEIGHT_BITS[precision], excerpts(replays)

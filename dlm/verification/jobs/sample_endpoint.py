@@ -16,6 +16,7 @@ from dlm.files.tags import name_of
 from dlm.messages import Prompt
 from dlm.verification.artifacts import SampleArtifact
 from dlm.verification.readers import Traffic
+from dlm.verification.replay import OLLAMA
 from dlm.verification.requests import SampleSettings, occurrences, request_for, requests_like
 
 # Once two greedy replies part they tell nothing more, so many short ones are worth more than a few long ones.
@@ -121,6 +122,8 @@ def _has_logprobs(record: Record) -> bool:
 
 
 def _warn_of(record: Record, is_greedy: bool, warn: Warn) -> None:
+    if record.server == OLLAMA and "prompt" in record.request:
+        warn("Ollama applies its chat template even to a raw prompt. `verify` allows for that.")
     if record.placeholders:
         warn("The server's log-probabilities are placeholders, as speculative decoding often leaves them.")
     elif not _has_logprobs(record):
