@@ -42,8 +42,9 @@ smoke: .venv/installed
 	$(MAKE) -f docs/pipeline.mk DLM=$(BIN)/dlm MODEL=$(MODEL) INSTRUCTION="$(INSTRUCTION)" OUT=data/smoke \
 		SWEEP_FLAGS='--n-prompts 8' EVALUATE_FLAGS='--max-tokens 64' SAMPLE_FLAGS='--prompt "Why is the sea salty?"'
 
-figure: .venv/installed
+figure: demo
 	$(BIN)/dlm report results/small/study.json -o results/small/scaling.png
+	$(BIN)/dlm report data/demo.evaluation.json -o results/demo.png
 
 bench: .venv/installed .peers/installed
 	$(BIN)/python scripts/bench/run.py $(BENCH)

@@ -1,6 +1,5 @@
 """The loop of `dlm chat`. Replies go to stdout, and all else to stderr."""
 
-import math
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from dlm.cli.terminal import notice
 from dlm.errors import DlmError
 from dlm.steering.jobs.chat import Chat
 
+STRONGEST = 1000
 HELP = """\
 /kappa K    Steer at strength K from now on. 0 is the plain model, and no K is the file's own strength.
 /again [K]  Answer the last message again, at strength K if you give one.
@@ -32,6 +32,8 @@ def converse(chat: Chat) -> None:
 
 
 def _obey(chat: Chat, line: str) -> None:
+    if line.encode(errors="ignore").decode() != line:
+        raise DlmError("the message is not UTF-8", "Retype it")
     command, _, argument = line.partition(" ")
     if not line.startswith("/") or line.startswith("//"):
         _print(chat.say(line.removeprefix("/")))
@@ -55,10 +57,18 @@ def _lines() -> Iterator[str]:
     if interactive := sys.stdin.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401  Importing it gives `input` editing and history.
-    with suppress(EOFError):
-        while True:
-            if line := input("> " if interactive and sys.stdout.isatty() else "").strip():
-                yield line
+    while True:
+        try:
+            line = input("> " if interactive and sys.stdout.isatty() else "").strip()
+        except EOFError:
+            return
+        except KeyboardInterrupt:
+            if not interactive:
+                raise
+            notice("  (Ctrl-D leaves)")
+            continue
+        if line:
+            yield line
 
 
 def _print(pieces: Iterator[str]) -> None:
@@ -73,7 +83,7 @@ def _print(pieces: Iterator[str]) -> None:
 
 def _kappa(text: str) -> float | None:
     with suppress(ValueError):
-        if not text.strip() or math.isfinite(float(text)):
+        if not text.strip() or abs(float(text)) <= STRONGEST:
             return float(text) if text.strip() else None
     raise DlmError(f"{text} is no strength", "Give a number such as 0.5")
 

@@ -39,6 +39,8 @@ def export(
     is_file = output.suffix.lower() in (".gguf", ".safetensors")
     if form == "vector" and not is_file:
         raise typer.BadParameter("the name must end in .gguf or .safetensors", param_hint="--output")
+    if str(output) == "-":
+        raise typer.BadParameter("an export cannot go to a pipe", param_hint="--output")
     if is_file and (form, output.suffix.lower()) != ("lora", ".gguf") and form != "vector":
         raise typer.BadParameter(f"--as {form} writes a folder, and no {output.suffix} file", param_hint="--output")
     template = options.template_args(template_args, raw)

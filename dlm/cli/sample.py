@@ -84,6 +84,7 @@ def sample(
     from dlm.endpoints.connect import connect
     from dlm.engine.loading import load_model
     from dlm.engine.model import Runtime
+    from dlm.errors import DlmError
     from dlm.files.corpora import audit_prompts, many_prompts
     from dlm.files.prompts import parse_prompts
     from dlm.messages import all_under
@@ -96,6 +97,11 @@ def sample(
 
     out = Output(output, as_json, [prompts, like, *(steer or [])])
     sources, earlier = [*filter(None, [out.prompt_file(prompts, named, raw)])], like and read_traffic(like)
+    logged = earlier.one_model() if earlier else None
+    if (name := logged if model is None else model) is None:
+        raise DlmError(f"the requests of {like} name no model", "Give it with -m")
+    if earlier and earlier.unread:
+        notice(f"Left out {len(earlier.unread)} entries of {like} that hold no reply, such as {earlier.unread[0][0]}.")
     own = parse_prompts(sources[0]) if sources else None if prompt is None else {"--prompt": prompt}
     asked = all_under(
         system, enough_to_rule_out(rule_out, own or many_prompts()) if rule_out else own or audit_prompts()
@@ -105,8 +111,7 @@ def sample(
     vectors, run = [read_steering(path) for path in steer or []], [raw, values, earlier and earlier.source.sha256]
     with progress_bar() as progress:
         if endpoint is not None:
-            name = model or (earlier and earlier.model)
-            server = connect(endpoint, str(name), api_key, provider, not skip_token_ids, concurrency, timeout)
+            server = connect(endpoint, name, api_key, provider, not skip_token_ids, concurrency, timeout)
             server.memory = out.journal("sample", [server.client.address.base, server.dialect.extras, name, run])
             twice = (0 if own else REPEATS) if repeats is None else repeats
             result = (
@@ -115,9 +120,7 @@ def sample(
                 else sample_endpoint(server, asked, settings, raw, sources, progress, notice, template, twice, not own)
             )
         else:
-            loaded = load_model(
-                str(model), Runtime(backend, device, dtype, raw, trust_remote_code, template_args=template)
-            )
+            loaded = load_model(name, Runtime(backend, device, dtype, raw, trust_remote_code, template_args=template))
             doses = [vector.dose(kappa, layer, Workbench(loaded), allow_other_model) for vector in vectors]
             run += [loaded.signature, [*asked.values()], template, [dose.digest for dose in doses]]
             journal = out.journal_if_possible("sample", run)

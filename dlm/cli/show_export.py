@@ -33,9 +33,14 @@ def show_adapter(vector: VectorFile, exported: Exported, path: Path, merged: boo
     model, out = quote(exported.model), quote(str(path))
     if merged:
         _recipe("vLLM", f"vllm serve {out} --served-model-name {name}")
-        _recipe("transformers", f"transformers serve {out}")
+        _recipe("transformers, with its extra `serving`", f"transformers serve {out}")
         _recipe("mlx-lm", f"mlx_lm.server --model {out}")
-        _recipe("Ollama", f"ollama create {name} -f {quote(str(exported.modelfile))}")
+        _recipe(
+            "llama-server or Ollama, after llama.cpp's converter. Ollama's own can split text wrongly",
+            f"python convert_hf_to_gguf.py {out} --outfile {quote(f'{path}.gguf')}",
+            f"llama-server -m {quote(f'{path}.gguf')}",
+            f"ollama create {name} -f {quote(str(exported.modelfile))}",
+        )
         _proof("here for vLLM", name, VLLM, out)
     elif is_gguf(path):
         weights = gguf_name(exported.model)

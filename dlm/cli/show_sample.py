@@ -13,7 +13,9 @@ def show_sample(sample: SampleArtifact) -> None:
     for record in sample.records[:REPLIES_SHOWN]:
         prompt = " ".join(record.question.split())
         cut = prompt if len(prompt) <= PROMPT_CHARACTERS else f"… {prompt[-PROMPT_CHARACTERS:]}"
-        reply = Text("\n").join(map(plain, record.text.strip("\n").expandtabs(4).split("\n")))
+        reply = Text("\n").join(
+            map(plain, "\n".join([record.text, *record.tool_calls]).strip("\n").expandtabs(4).split("\n"))
+        )
         show(plain(f"> {cut}", "bold"), Padding(reply, (0, 0, 0, 2), expand=False), "")
     tokens = [token for record in sample.records for token in record.tokens]
     scored, with_ids = (sum(getattr(token, name) is not None for token in tokens) for name in ("logprob", "id"))

@@ -57,6 +57,8 @@ class Record(Value):
     request: dict[str, Any]
     response: dict[str, Any] | None = None
     reasoning: str | None = None
+    tool_calls: list[str] = []
+    """Each as its name and its arguments, without the id that the server gave it."""
     prompt_ids: list[int] | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -65,7 +67,6 @@ class Record(Value):
     """Positions whose log-probabilities were filler, and have been dropped."""
     place: SkipJsonSchema[str] = Field(default="", exclude=True)
     """Where it stands in the file that it was read from."""
-    calls_tools: SkipJsonSchema[bool] = Field(default=False, exclude=True)
     server: SkipJsonSchema[str] = Field(default="", exclude=True)
     """The `system_fingerprint`, by which some servers name themselves."""
 

@@ -93,13 +93,20 @@ def _record(request: dict[str, Any], response: dict[str, Any], choice: dict[str,
         request=request,
         response=response,
         reasoning=message.get("reasoning") or message.get("reasoning_content"),
-        calls_tools=bool(message.get("tool_calls") or message.get("function_call")),
+        tool_calls=_tool_calls(message),
         server=str(response.get("system_fingerprint") or ""),
         prompt_ids=response.get("prompt_token_ids") or choice.get("prompt_token_ids"),
         prompt_tokens=usage.get("prompt_tokens"),
         completion_tokens=usage.get("completion_tokens") if alone else None,
         created=created if isinstance(created, int | float) and 0 < created < LAST_PLAUSIBLE_DATE else None,
     )
+
+
+def _tool_calls(message: dict[str, Any]) -> list[str]:
+    calls = [call.get("function") or call for call in message.get("tool_calls") or []]
+    return [
+        f"{call.get('name')}({call.get('arguments')})" for call in filter(None, [*calls, message.get("function_call")])
+    ]
 
 
 def flat_text(content: Any, joint: str = "") -> Any:

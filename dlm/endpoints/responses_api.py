@@ -4,6 +4,7 @@ from typing import Any
 
 from dlm.errors import DlmError
 
+OWN_FIELDS = ("input", "instructions", "text", "tools", "max_output_tokens", "reasoning", "include", "truncation")
 KEPT_BY_THE_SERVER = ("previous_response_id", "conversation", "prompt")
 
 
@@ -19,7 +20,8 @@ def as_chat(request: dict[str, Any], response: dict[str, Any]) -> tuple[dict[str
     messages += (
         [{"role": "user", "content": given}] if isinstance(given, str) else [*filter(None, map(_message, given))]
     )
-    asked = {name: value for name, value in request.items() if name not in ("input", "instructions", "text", "tools")}
+    asked = {name: value for name, value in request.items() if name not in OWN_FIELDS}
+    asked["max_tokens"] = request.get("max_output_tokens")
     asked |= {"messages": messages, "response_format": (request.get("text") or {}).get("format")}
     asked["reasoning_effort"] = (request.get("reasoning") or {}).get("effort")
     asked["tools"] = [*map(_tool, request.get("tools") or [])] or None

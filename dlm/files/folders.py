@@ -60,6 +60,8 @@ class OutputFolder:
         ours = {LISTING, *listing.read_text("utf-8").split("\n")} if listing.exists() else set()
         if others := sorted({file.name for file in self.path.glob("*")} - ours):
             raise DlmError(f"{self.path} holds other files, such as {others[0]}", "Give -o a new or empty folder")
+        if edited := [file.name for file in self.path.glob("*") if file.stat().st_mtime > listing.stat().st_mtime]:
+            raise DlmError(f"{edited[0]} in {self.path} was changed after the export", "Give -o a new or empty folder")
 
 
 @contextmanager

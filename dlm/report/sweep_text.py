@@ -61,7 +61,7 @@ def facts_of(sweep: SweepArtifact) -> Iterator[str]:
 
 
 def key_of(sweep: SweepArtifact) -> str:
-    judged = f' "{trait_name(sweep)}" is the judge\'s score.' if sweep.curve[0].tone is not None else ""
+    judged = f' Under "{trait_name(sweep)}" is the judge\'s score.' if sweep.curve[0].tone is not None else ""
     return (
         f"κ is the vector's length as a share of a typical hidden state's ({sweep.scale_clean:.4g} here). Surprise is "
         f"the unsteered model's at the replies, in nats a token. Damage above 1 is broken text.{judged}"

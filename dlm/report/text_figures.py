@@ -35,7 +35,7 @@ def draw_verdict(figure: FigureBase, verdict: VerdictArtifact, with_reply: bool 
         *points.T[:2], c=DARKEST * points[:, 2], s=10, cmap="viridis_r", vmin=0, vmax=DARKEST, rasterized=True
     )
     figure.colorbar(dots, ax=panels[0], label="gap, in multiples of the honest noise")
-    title = f"{verdict.verdict} (same-model probability {verdict.same_model_probability:.2f})"
+    title = f"{verdict.verdict}: the same model's tokens lie on the line"
     panels[0].set(xlabel="recomputed log-probability", ylabel="reported log-probability", title=title)
     if with_reply:
         _draw_reply(panels[1], verdict)

@@ -19,9 +19,10 @@ from dlm.verification.odds import BENEFIT_OF_THE_DOUBT, Tests, band_of
 from dlm.verification.paired import compared
 from dlm.verification.replay import Replay, Step
 from dlm.verification.schema import Earlier, Verdict
-from dlm.verification.twins import Twins, by_request, request_of, tokens_in
+from dlm.verification.twins import Twins, by_request, request_of, tokens_in, whole_text
 from dlm.verification.verdict import verdict_of
 
+ADVICE = "Too little of the replies could be compared. Use two runs of a default `dlm sample`."
 ONLY_NEW = "the earlier file does not have its request"
 # An endpoint whose repeats lie further apart than these could hide another model in its noise.
 LOUDEST_NOISE, MOST_PARTING = 0.3, 0.25
@@ -84,7 +85,9 @@ def over_time(verdicts: Sequence[Verdict]) -> Verdict:
         return max(reversed(verdicts), key=lambda each: "PASS" in each.verdict).model_copy(update={"history": history})
     worst, after = verdicts[failed[-1]], [each for each in history[failed[-1] :] if "PASS" in each.verdict]
     when = f"The change came after {history[failed[-1]].dated} and before {after[0].dated if after else 'this sample'}."
-    if any("PASS" in each.verdict for each in history[: failed[-1]]):
+    if not all(each.created for each in history):
+        when += " Some files have no dates, so they are taken in the order given."
+    elif any("PASS" in each.verdict for each in history[: failed[-1]]):
         when += " Older samples match this one, so the endpoint has changed back."
     return worst.model_copy(update={"history": history, "findings": [when] * (len(history) > 1) + worst.findings})
 
@@ -97,11 +100,11 @@ def _paired_up(
     for request, group in new_groups.items():
         earlier, seen = old_groups.get(request), set()
         for turn, at in enumerate(group):
-            if not earlier or new[at].text in seen:
+            if not earlier or whole_text(new[at]) in seen:
                 reasons[at] = REPEAT if earlier else ONLY_NEW
             else:
                 pairs[at] = Twins(new[at], old[earlier[turn % len(earlier)]])
-            seen.add(new[at].text)
+            seen.add(whole_text(new[at]))
     replays = [
         Replay(record, [Step(t.id, t.token or "", t) for t in record.tokens], False, set_aside=reasons.get(at, ""))
         for at, record in enumerate(new)
@@ -141,8 +144,6 @@ def _limits(tests: Tests, context: Context, sampled: int, is_too_noisy: bool) ->
         yield "The earlier sample's repeats differ as much as two models would, so a change could hide in that."
     if band == "UNCERTAIN" and not is_too_noisy:
         needed = tests.tokens_needed()
-        yield (
-            f"About {needed} more tokens would settle it." if needed else "Compare two runs of a default `dlm sample`."
-        )
+        yield (f"About {needed} more tokens would settle it." if needed else ADVICE)
     if "PASS" in band:
         yield from of_limits(tests, context)

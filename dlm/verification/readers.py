@@ -32,12 +32,15 @@ class Traffic:
     unread: list[tuple[str, str]] = field(default_factory=list)
     """The place of each entry that holds no completion, and why."""
 
-    @property
-    def model(self) -> str:
-        """The one that all its requests name."""
-        if len(names := {str(record.request.get("model") or "") for record in self.records}) > 1 or "" in names:
-            raise DlmError(f"the requests of {self.source.name} do not all name one model", "Give it with -m")
-        return names.pop()
+    def one_model(self) -> str | None:
+        """The one that its requests name, if they name any."""
+        names = sorted({str(name) for record in self.records if (name := record.request.get("model"))})
+        if len(names) > 1:
+            raise DlmError(
+                f"{self.source.name} has requests for several models, such as {names[0]:.60} and {names[1]:.60}",
+                "Keep one model's lines",
+            )
+        return names[0] if names else None
 
 
 def parse_traffic(source: Source) -> Traffic:

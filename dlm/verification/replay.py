@@ -90,7 +90,7 @@ def _doubt(record: Record, is_unconfirmed: bool, is_nearly_a_convention: bool) -
     """The server's own ids or count confirm a prompt. One that is far longer than any convention's is evidence."""
     if names := record.unknown_settings:
         return f"dlm does not know the sampler field `{names[0]}`"
-    if record.calls_tools and len(record.tokens) < (record.completion_tokens or math.inf) - 1:
+    if record.tool_calls and len(record.tokens) < (record.completion_tokens or math.inf) - 1:
         return "the log-probabilities cover only a part of a tool call"
     if is_unconfirmed and uses_tools(record):
         return "the server may show tools to the model in a way of its own"

@@ -34,7 +34,7 @@ def request_for(
 
 
 def requests_like(records: Sequence[Record]) -> list[dict[str, Any]]:
-    return [{name: value for name, value in each.request.items() if name not in DELIVERY_FIELDS} for each in records]
+    return [{k: v for k, v in each.request.items() if k not in DELIVERY_FIELDS and v is not None} for each in records]
 
 
 def enough_to_rule_out(share: float, prompts: Mapping[str, Prompt]) -> dict[str, Prompt]:

@@ -40,13 +40,13 @@ class Twins:
 
     @property
     def part(self) -> bool:
-        return _whole_text(self.new) != _whole_text(self.old)
+        return whole_text(self.new) != whole_text(self.old)
 
     @property
     def shared_tokens(self) -> int:
         """Before the texts part. With no tokenizer, the server's own count is spread evenly over the text."""
-        text = _whole_text(self.new)
-        return tokens_in(self.new) * shared_length(text, _whole_text(self.old)) // max(len(text), 1)
+        text = whole_text(self.new)
+        return tokens_in(self.new) * shared_length(text, whole_text(self.old)) // max(len(text), 1)
 
     def evidence(self, index: int) -> Evidence:
         """Up to and with the first token that differs, which both chose after the same text."""
@@ -64,11 +64,11 @@ class Twins:
 
 
 def tokens_in(record: Record) -> int:
-    return record.completion_tokens or len(record.tokens) or math.ceil(len(_whole_text(record)) / CHARACTERS_A_TOKEN)
+    return record.completion_tokens or len(record.tokens) or math.ceil(len(whole_text(record)) / CHARACTERS_A_TOKEN)
 
 
-def _whole_text(record: Record) -> str:
-    return (record.reasoning or "") + record.text
+def whole_text(record: Record) -> str:
+    return (record.reasoning or "") + record.text + "".join(record.tool_calls)
 
 
 def _are_same(first: Candidate, second: Candidate) -> bool:

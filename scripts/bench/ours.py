@@ -162,6 +162,20 @@ def attribute(job):
     return lambda: len(dlm.run_align(pairs, options, explainer).steps)
 
 
+def integrate(job):
+    explainer = dlm.Explainer(job.model, dlm.Runtime(dtype="float32", raw=True))
+    options = dlm.AlignSettings(encoder="none", alignments="position", prefix="shared")
+    pairs = [dlm.TextPair(*job.short_contrast(), workload.ATTRIBUTED_PROMPT)]
+    dlm.run_align(pairs, options, explainer)
+
+    def work():
+        steps = dlm.run_align(pairs, options.model_copy(update={"attribute": "integrated_gradients"}), explainer).steps
+        job.file("gap.txt").write_text(str(max(abs(step.integration_gap) for step in steps)))
+        return len(steps)
+
+    return work
+
+
 sample_uneven = sample_system = sample_ending = sample
 verify_long = verify
 

@@ -34,6 +34,7 @@ PEERS = {
     "verify_long": ["products"],
     "align": ["simalign", "inseq"],
     "attribute": ["inseq"],
+    "integrate": ["inseq"],
     "startup": [],
 }
 SCRIPTS = dict.fromkeys(PEERS["fine"], "ours.py") | {"mlx_lm": "theirs_mlx.py"}

@@ -170,5 +170,26 @@ def attribute_inseq(job):
     return lambda: sum(attributed(*texts) for texts in job.contrasts())
 
 
+def integrate_inseq(job):
+    """inseq has no contrastive integrated gradients, so it explains the target alone, with the fewest points that make
+    its sums as complete as dlm's were, or as dlm promises them to be if that is less."""
+    import inseq
+
+    model, prompt = (
+        inseq.load_model(job.model, "integrated_gradients", device=device().type),
+        workload.ATTRIBUTED_PROMPT,
+    )
+    allowed = max(float(job.file("gap.txt").read_text()), 5e-4)
+
+    def gaps(points):
+        options = {"n_steps": points, "internal_batch_size": 50, "return_convergence_delta": True}
+        result = model.attribute(prompt, prompt + job.short_contrast()[0], show_progress=False, **options)
+        return result[0].step_scores["deltas"].abs()
+
+    points = next((count for count in (25, 50, 100, 200, 400) if gaps(count).max() <= allowed), 800)
+    print(f"inseq takes {points} points for a gap of {allowed:.2g}")
+    return lambda: len(gaps(points))
+
+
 if __name__ == "__main__":
     workload.serve(globals())

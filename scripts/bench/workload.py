@@ -109,6 +109,9 @@ class Workload:
         sides = [" ".join(text.split()[: self.count(20)]) for text in (TARGET, CONTRAST)]
         return list(zip(*([f" {text}" for text in _varied([side], self.count(1))] for side in sides), strict=True))
 
+    def short_contrast(self):
+        return [" " + " ".join(text.split()[: self.count(3)]) for text in (TARGET, CONTRAST)]
+
     def replies(self):
         """The prompt's ids and the reply's, for each record of the sample that `verify` checks."""
         records = json.loads(self.file("replies.json").read_bytes())["records"]

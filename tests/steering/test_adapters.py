@@ -157,6 +157,8 @@ def test_what_cannot_be_exported_or_applied_is_refused(cli, refused, checkpoint,
     cli(*export, "lora", "-o", "lora")
     assert "another model" in refused("sample", "-m", checkpoint(seed=1), "--steer", "lora")
     assert "no vector" in refused("sweep", checkpoint(), "--vector", "lora")
+    Path("lora/adapter_config.json").touch()
+    assert "was changed after" in refused(*export, "lora", "-o", "lora")
     Path("lora/notes.txt").write_text("mine")
     assert "notes.txt" in refused(*export, "lora", "-o", "lora")
     peft.get_peft_model(loaded(checkpoint()), peft.LoraConfig(use_dora=True)).save_pretrained("dora")

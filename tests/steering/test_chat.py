@@ -30,7 +30,13 @@ def test_the_conversation_is_remembered_until_it_is_cleared(talk):
 
 
 @pytest.mark.parametrize(
-    ("line", "cause"), [("/again", "nothing has been said"), ("/kappa nan", "no strength"), ("/x", "no command")]
+    ("line", "cause"),
+    [
+        ("/again", "nothing has been said"),
+        ("/kappa nan", "no strength"),
+        ("/x", "no command"),
+        ("a\udcff", "not UTF-8"),
+    ],
 )
 def test_a_script_stops_at_a_wrong_command(talk, line, cause):
     outcome = talk(line, "Hi")

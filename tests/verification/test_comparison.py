@@ -146,7 +146,20 @@ def test_different_requests_are_refused_and_one_sided_ones_are_counted(cli, refu
     cooler = jsonl(traffic(models[0], temperature=0.5), "new.jsonl")
     assert "`temperature` is 1.0, not 0.5" in refused("verify", cooler, "--against", old)
     assert "no earlier file" in refused("verify", old, "--against", old)
-    assert "do not all name one model" in refused("sample", "--like", old, "--endpoint", "http://127.0.0.1:9")
+    log[0]["request"]["model"], log[1]["request"]["model"] = "a", "b"
+    assert "several models" in refused("verify", old, "--against", jsonl(log, "two.jsonl"))
+
+
+def test_changed_tool_calls_are_a_change_and_their_ids_are_not(cli, jsonl):
+    def log(name, call_id):
+        lines = greedy_log([None] * 20)
+        for line in lines:
+            call = {"id": call_id, "function": {"name": name, "arguments": '{"city": "Bergen", "days": 3}'}}
+            line["response"]["choices"][0]["message"]["tool_calls"] = [call]
+        return jsonl(lines, f"{call_id}.jsonl")
+
+    old = log("weather", "a")
+    assert [cli("verify", log(name, "b"), "--against", old).code for name in ("weather", "delete")] == [0, 3]
 
 
 def test_a_log_is_sent_again_as_it_was_and_no_repeat_is_paid_for_twice_or_skipped(cli, serve, jsonl):
@@ -155,6 +168,6 @@ def test_a_log_is_sent_again_as_it_was_and_no_repeat_is_paid_for_twice_or_skippe
     server = serve(lambda *_: Answer({}, 402) if len(server.requests) == 3 else chat(entries=[entry("Hi there")]))
     flags = ["sample", "--like", log, "--endpoint", server.url, "--concurrency", 1, "-o", "new.json"]
     assert (cli(*flags).code, cli(*flags).code, len(server.requests)) == (1, 0, 5)
-    assert len(json.loads(Path("new.json").read_text())["records"]) == 4
+    assert [record["created"] > 0 for record in json.loads(Path("new.json").read_text())["records"]] == [True] * 4
     assert request.items() <= server.requests[-1].items()
     assert not {"stream", "top_k"} & server.requests[-1].keys()

@@ -91,19 +91,25 @@ def export_adapter(
     metadata = _metadata(vector, dose) | {"model_id": checkpoint.id, "fingerprint": checkpoint.fingerprint}
     if as_gguf:
         write_file(path, gguf_adapter(fitted.adapter, checkpoint.config, metadata))
-        # An earlier one still holds, and its FROM line may have been edited.
-        if not (beside := path.with_suffix(".Modelfile")).exists():
-            write_file(beside, modelfile(tokenizer, f"./{gguf_name(name)}", f"./{path.name}").encode())
-        return Exported(name, dose, fitted, beside)
+        text = modelfile(tokenizer, f"./{gguf_name(name)}", f"./{path.name}")
+        return Exported(name, dose, fitted, _keep_or_write(path.with_suffix(".Modelfile"), text))
     with OutputFolder(path).draft() as folder:
         if form == "weights":
             write_merged(checkpoint, fitted.adapter, folder, progress)
-            (folder / "Modelfile").write_text(modelfile(tokenizer, "."), "utf-8")
         else:
             base = str(checkpoint.folder.resolve()) if checkpoint.revision is None else checkpoint.id
             for file, data in peft_files(fitted.adapter, base, checkpoint.config["model_type"], metadata).items():
                 (folder / file).write_bytes(data)
-    return Exported(name, dose, fitted, path / "Modelfile" if form == "weights" else None)
+    if form == "lora":
+        return Exported(name, dose, fitted)
+    # Ollama could read the folder, but its converter does not know every tokenizer, and then splits text wrongly.
+    text = modelfile(tokenizer, f"./{path.name}.gguf")
+    return Exported(name, dose, fitted, _keep_or_write(Path(f"{path}.Modelfile"), text))
+
+
+def _keep_or_write(path: Path, text: str) -> Path:
+    """An earlier Modelfile still holds, and may have been edited."""
+    return path if path.exists() else write_file(path, text.encode())
 
 
 def is_gguf(path: Path) -> bool:

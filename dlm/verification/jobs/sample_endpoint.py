@@ -1,5 +1,6 @@
 """Making a sample from an endpoint."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -94,7 +95,7 @@ def _read(sent: dict[str, Any], response: dict[str, Any]) -> Record:
     record = parse_reply(sent, response)[0]
     if "top_logprobs" in sent and any(t.alternatives and (t.id, t.token) == (None, None) for t in record.tokens):
         raise _HiddenTokensError
-    return record
+    return record if record.created else record.model_copy(update={"created": int(time.time())})
 
 
 def _artifact(
@@ -110,7 +111,7 @@ def _artifact(
 
 
 def _usable(record: Record) -> Record:
-    if not (record.text or record.tokens or record.calls_tools or record.completion_tokens == 1):
+    if not (record.text or record.tokens or record.tool_calls or record.completion_tokens == 1):
         raise DlmError(
             "the server returned neither text nor log-probabilities", "Check the model, or raise --max-tokens"
         )

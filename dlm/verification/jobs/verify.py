@@ -51,6 +51,7 @@ def run_comparison(traffic: Traffic, earlier: Iterable[Traffic]) -> VerdictArtif
     verdicts, inputs = [], {traffic.source.name: traffic.source.sha256}
     for each in earlier:
         if not _is_same_file(each, traffic):
+            each.one_model()  # Or another model's replies would pass for the endpoint's noise.
             verdicts.append(compare(traffic.records, each.records, each.source.name, traffic.unread))
             inputs[each.source.name] = each.source.sha256
     if not verdicts:
