@@ -7,15 +7,16 @@ share a request. TRIALS=25 makes a shorter run, and a later one adds to its pool
 
 import argparse
 import os
-import pickle
 from functools import cache
 from itertools import product
 
 import llama_cpp
 import numpy as np
+from pydantic import TypeAdapter
 from verify_pools import FOLDER, LARGE, PROMPTS, SMALL, SMOL_SYSTEM_PROMPT, model
 
 import dlm
+from dlm.endpoints.records import Record
 from dlm.verification.comparison import compare
 from dlm.verification.drift import wording_p_value
 from dlm.verification.evidence import gather
@@ -40,14 +41,15 @@ POOLS = {
     "360M": (LARGE, "F16", ["-fa", "off"], 64, None),
     "system prompt": (SMALL, "F16", ["-fa", "off"], 64, f"{SMOL_SYSTEM_PROMPT} Be helpful."),
 }
+RECORDS = TypeAdapter(list[Record])
 HONEST = list(POOLS)[:3]
 random = np.random.default_rng(0)
 
 
 @cache
 def pool(name, count):
-    path = FOLDER / f"drift {name}.pickle"
-    records = pickle.loads(path.read_bytes()) if path.exists() else []
+    path = FOLDER / f"drift {name}.json"
+    records = RECORDS.validate_json(path.read_bytes()) if path.exists() else []
     if len(records) < count:
         served, precision, flags, slots, system = POOLS[name]
         turns = [{"role": "system", "content": system}] * bool(system)
@@ -59,7 +61,7 @@ def pool(name, count):
             request = record.request | {"messages": record.request["messages"][-1:]}
             records.append(record.model_copy(update={"request": request, "response": None}))
         FOLDER.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(pickle.dumps(records))
+        path.write_bytes(RECORDS.dump_json(records))
     return records[:count]
 
 

@@ -26,7 +26,7 @@ USUAL_DISTANCE = 0.1
 # What it gains for likely links beside it.
 NEIGHBOUR_WEIGHT = 0.035
 # Having no partner competes with every real one, at a similarity that rises as the texts look less related.
-RELATEDNESS, NO_PARTNER = (0.28, 0.4), (0.6, 0.17)
+RELATEDNESS, NO_PARTNER = (0.28, 0.4), (0.6, 0.2)
 # Pieces' worth of doubt about a text's mean, which keeps a very short text from cancelling itself.
 CENTRING_PRIOR = 2
 

@@ -27,6 +27,7 @@ Fit = Callable[[int, bool, int], Adapter]
 ATTEMPTS = ((1, False, 3), (1, True, 6), (8, True, 1000))
 # The first leaves room for text that is harder than the held-out text.
 GOOD, FAITHFUL = 0.07, 0.1
+SCALE_STEP = 0.1
 REPLY_TOKENS, ROW_TOKENS, HELD_OUT_EVERY = 64, 320, 5
 
 
@@ -70,7 +71,7 @@ def smallest_faithful(fit: Fit, check: "Faithfulness") -> Fitted:
     tried: list[Fitted] = []
     for attempt in ATTEMPTS:
         if (adapter := fit(*attempt)).changes:
-            tried.append(Fitted(adapter, check.left_over(adapted(check.model, [adapter]))))
+            tried.append(_at_full_strength(adapter, check))
             if tried[-1].worst <= GOOD:
                 return tried[-1]
     if faithful := [each for each in tried if each.worst <= FAITHFUL]:
@@ -80,6 +81,20 @@ def smallest_faithful(fit: Fit, check: "Faithfulness") -> Fitted:
         f"no adapter comes within {FAITHFUL:.0%} of what the vector does{best}",
         "Try a lower --kappa or an earlier layer, or serve the vector itself with llama.cpp",
     )
+
+
+def _at_full_strength(adapter: Adapter, check: "Faithfulness") -> Fitted:
+    """Regression shrinks what it predicts on new text, so a fitted adapter steers a few percent too gently."""
+
+    def scaled(scale: float) -> Fitted:
+        return Fitted(adapter.times(scale), check.left_over(adapted(check.model, [adapter.times(scale)])))
+
+    if (plain := scaled(1)).worst > 2 * FAITHFUL:
+        return plain
+    # What is left over is about the square of the error in scale, so two points fix the best one.
+    rise = scaled(1 + SCALE_STEP).left_over["chat"] - plain.left_over["chat"]
+    best = scaled(float(np.clip(1 + SCALE_STEP / 2 - rise / SCALE_STEP / 2, 1 - SCALE_STEP, 1 + 2 * SCALE_STEP)))
+    return best if best.worst <= max(plain.worst, GOOD) else plain
 
 
 class Faithfulness:

@@ -19,7 +19,7 @@ FINEST_LEVEL = 0.04
 GRIDS, NOISE_OF_A_GRID = (1 / 2, 1 / 4, 1 / 8), 0.6
 # The chance that two greedy replies part at a token: with no repeats to go by, for another kernel, and what another
 # model or 4-bit weights add.
-CAUTIOUS_PARTING, KERNEL_PARTING, FOREIGN_PARTING = 0.06, 0.02, 0.15
+CAUTIOUS_PARTING, KERNEL_PARTING, FOREIGN_PARTING = 0.06, 0.02, 0.09
 # Where the server counts another prompt than before, only texts that hardly ever part acquit it.
 PARTING_UNDER_ANOTHER_PROMPT = 0.005
 SIGN_FLIPS, FEWEST_FOR_WORDING, MOST_FOR_WORDING = 9999, 12, 1000

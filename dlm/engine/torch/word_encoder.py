@@ -17,7 +17,8 @@ from dlm.engine.torch.blocks import find_blocks
 from dlm.engine.torch.loading import load_module, placed_finely
 from dlm.errors import DlmError
 
-LAYERS = 3
+# Of the hidden states that are left: 4, 6 and 8 in an encoder of 12 blocks.
+LAYERS = slice(-5, None, 2)
 WINDOW_OVERLAP = 64
 BATCH_PIECES = 1280
 MAX_PIECES = 8000
@@ -59,11 +60,11 @@ class WordEncoder:
             for index, ids in enumerate(encoded["input_ids"])
             for window in _windows(ids, owners[index], room)
         ]
-        layers = min(LAYERS, module.config.num_hidden_layers)
+        layers = len(range(module.config.num_hidden_layers + 1)[LAYERS])
         vectors = [np.empty((layers, len(each), module.config.hidden_size), np.float32) for each in owners]
         for batch in _batches(sorted(windows, key=lambda window: len(window[1]))):
             for (index, _, kept, target), states in zip(batch, self._states([w[1] for w in batch]), strict=True):
-                vectors[index][:, target] = states[-layers:, kept]
+                vectors[index][:, target] = states[:, kept]
         real = [[place for place, word in enumerate(each) if word is not None] for each in owners]
         return [
             (rows[:, places], np.array([each[place] for place in places], int))
@@ -74,7 +75,7 @@ class WordEncoder:
     def _states(self, rows: Sequence[list[int]]) -> Floats:
         module, tokenizer = self._loaded
         inputs = tokenizer.pad({"input_ids": list(rows)}, return_tensors="pt", padding_side="right").to(module.device)
-        states = module(**inputs, output_hidden_states=True).hidden_states[-LAYERS:]
+        states = module(**inputs, output_hidden_states=True).hidden_states[LAYERS]
         return np.asarray(torch.stack(states, dim=1).float().numpy(force=True))
 
 
