@@ -169,7 +169,7 @@ def test_a_rerun_continues_and_a_finished_sample_is_never_reused(cli, serve):
     assert (len(cli(*arguments).json["records"]), len(server.requests)) == (40, 41)
     assert [path.name for path in Path().iterdir()] == ["out.json"]
     cli(*arguments)
-    assert len(server.requests) == 65
+    assert len(server.requests) == 41 + 40
 
 
 def test_ctrl_c_keeps_what_was_paid_for(serve, tmp_path):

@@ -149,7 +149,9 @@ def test_the_device_and_the_dtype_reach_a_judge(model, judge):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_the_dtype_reaches_the_word_encoder(cli, dtype):
     assert cli("align", "a cat", "un chat", "--encoder", MINILM, "--dtype", dtype, "--json").json["word_links"]
-    assert vars(word_encoder(MINILM, None, dtype))["_loaded"][0].dtype == getattr(torch, dtype)
+    assert vars(word_encoder(MINILM, None, dtype))["_loaded"][0].encoder.layer[0].output.dense.weight.dtype == getattr(
+        torch, dtype
+    )
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,8 @@ def test_predict_generates_nothing_and_negative_stores_the_opposite(cli, checkpo
 
 def test_the_summary_of_a_vector_with_nothing_for_the_judge(cli, checkpoint, vector):
     shown = cli("sweep", checkpoint(), "--vector", vector, "--kappas", "1", "--n-prompts", 2, "-o", "out.json").out
-    assert all(word in shown for word in ("sample", "Budget", "Recommended"))
+    assert shown.startswith("Recommended strength")
+    assert all(words in shown for words in ("a reply", "With no judge", "Damage above 1"))
     assert [point["tone"] for point in json.loads(Path("out.json").read_text())["curve"]] == [None, None]
 
 
